@@ -1,0 +1,70 @@
+"""Options, markers and the fixtures that choose where kernels run."""
+
+import os
+
+import onnxruntime as ort
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ort_ext.library import describe
+from tests.support.backends import CUDA, Backend
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
+)
+settings.load_profile("seeded")
+
+MARKERS = [
+    "frameworks: needs torch, PyG, TensorFlow or onnxruntime-extensions",
+    "large: big inputs, too slow for an emulated build",
+    "slow: takes minutes or many gigabytes, and runs only when -m names it",
+]
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--library",
+        type=os.path.abspath,
+        help="test this build of the library, once, in place of the installed one",
+    )
+
+
+def pytest_configure(config):
+    for marker in MARKERS:
+        config.addinivalue_line("markers", marker)
+
+
+def pytest_collection_modifyitems(config, items):
+    if "slow" not in config.option.markexpr:
+        for item in items:
+            if item.get_closest_marker("slow"):
+                item.add_marker(pytest.mark.skip(reason="runs with -m slow"))
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        other_build = metafunc.config.getoption("--library")
+        names = ["library"] if other_build else [*describe()["instruction_sets"], "cuda"]
+        metafunc.parametrize("backend", names, indirect=True, scope="session")
+
+
+@pytest.fixture(scope="session")
+def backend(request):
+    """Each instruction set of this machine and the GPU, or else the build given by --library."""
+    if request.param == "library":
+        return Backend(library=request.config.getoption("--library"))
+    if request.param != "cuda":
+        return Backend(instruction_set=request.param)
+    if CUDA not in ort.get_available_providers():
+        pytest.skip("needs onnxruntime-gpu and a GPU")
+    return Backend(provider=CUDA)
+
+
+@pytest.fixture(scope="session")
+def cpu(request):
+    """The default CPU kernels, for tests that no instruction set can change."""
+    return Backend(library=request.config.getoption("--library"))

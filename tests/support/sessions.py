@@ -1,0 +1,107 @@
+"""Building one-node models and running any model on NumPy arrays, bfloat16 included."""
+
+import ctypes
+
+import ml_dtypes
+import numpy as np
+import onnxruntime as ort
+from onnx import helper
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
+
+DOMAIN = "ai.ort_ext"
+HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
+FLOATS = [*HALVES, np.dtype(np.float32), np.dtype(np.float64)]
+INDEX_TYPES = [np.dtype(np.int32), np.dtype(np.int64)]
+INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+# The runtime's exceptions share no base class but Exception.
+RUNTIME_ERRORS = (
+    RuntimeError,
+    runtime_state.Fail,
+    runtime_state.InvalidArgument,
+    runtime_state.InvalidGraph,
+    runtime_state.NotImplemented,
+    runtime_state.RuntimeException,
+)
+
+
+def element_type(dtype):
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def value_info(name, dtype, shape=None):
+    return helper.make_tensor_value_info(name, element_type(dtype), shape)
+
+
+def output_types(op, first_input):
+    """The types of `op`'s outputs, given that of its first input."""
+    if op == "RationalTanh" and first_input in INTEGERS:
+        return [np.float32]
+    return {
+        "InTopK": [np.bool_],
+        "QuantizedAdd": [np.int32, np.float32, np.float32],
+        "GroupByWindow": [np.int64] * 3,
+    }.get(op, [first_input])
+
+
+def feeds_of(inputs):
+    """Names a list of arrays as `node_graph` does."""
+    return {f"in{i}": array for i, array in enumerate(inputs) if array is not None}
+
+
+def node_graph(op, inputs, attributes, shapes=True):
+    """A graph of one node of ours, typed for `inputs`, where None is an omitted input.
+
+    With `shapes` false the inputs have unknown rank, so the graph takes arrays of any shape.
+    """
+    declared = [
+        value_info(name, array.dtype, array.shape if shapes else None)
+        for name, array in feeds_of(inputs).items()
+    ]
+    outputs = [
+        value_info(f"out{i}", dtype) for i, dtype in enumerate(output_types(op, inputs[0].dtype))
+    ]
+    names = ["" if array is None else f"in{i}" for i, array in enumerate(inputs)]
+    node = helper.make_node(op, names, [out.name for out in outputs], domain=DOMAIN, **attributes)
+    return helper.make_graph([node], "graph", declared, outputs)
+
+
+def bare_model(graph, opset=21):
+    """A model with no fallback functions, so that nothing but our kernels can run our nodes."""
+    imports = [helper.make_opsetid("", opset), helper.make_opsetid(DOMAIN, 1)]
+    return helper.make_model(graph, opset_imports=imports, ir_version=10)
+
+
+def session_options(threads=1):
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.log_severity_level = 4  # errors arrive as exceptions
+    return options
+
+
+def stock_session(model):
+    """A session without our library, on one thread since stock scatters race on more."""
+    return ort.InferenceSession(
+        model.SerializeToString(), session_options(), providers=["CPUExecutionProvider"]
+    )
+
+
+def to_ort_value(array):
+    """Shares the memory of a contiguous `array`."""
+    bits = np.asarray(array, order="C").view(f"u{array.itemsize}")
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element_type(array.dtype))
+
+
+def to_numpy(value):
+    """Copies an OrtValue in host memory; its own `numpy()` refuses bfloat16."""
+    array = np.empty(value.shape(), helper.tensor_dtype_to_np_dtype(value.element_type()))
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+def run(session, feeds):
+    """`session.run(None, feeds)` for arrays of any type."""
+    values = {name: to_ort_value(array) for name, array in feeds.items()}
+    return [to_numpy(value) for value in session.run_with_ort_values(None, values)]
