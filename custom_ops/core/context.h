@@ -1,0 +1,70 @@
+// All that a kernel sees of the runtime, and all that the runtime sees of a back end.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/schema.h"
+#include "core/tensor.h"
+
+namespace ort_ext {
+
+// One run of one node. There is an input for each in the schema, and its type has been checked.
+class Context {
+ public:
+  const Tensor& input(size_t index) const { return inputs_[index]; }
+  std::span<const Tensor> inputs() const { return inputs_; }
+  const Attributes& attributes() const { return attributes_; }
+
+  // Allocates an output in the provider's memory. Call it once for each.
+  virtual void* output(size_t index, const Shape& shape) = 0;
+
+  // Uninitialized memory of the provider, 64-byte aligned, released when the kernel returns.
+  // Not for use inside a task.
+  template <class T>
+  T* scratch(int64_t count) {
+    return static_cast<T*>(allocate(static_cast<size_t>(count) * sizeof(T)));
+  }
+
+  // Calls task(0) to task(count - 1) on the session's threads, in any order. A task must not
+  // throw: the runtime would hang.
+  template <class Task>
+  void parallel_for(int64_t count, Task task) {
+    if (count == 1) return task(int64_t{0});
+    if (count > 1) {
+      run_tasks(count, &task, [](void* state, size_t index) noexcept {
+        (*static_cast<Task*>(state))(static_cast<int64_t>(index));
+      });
+    }
+  }
+
+  // The provider's compute stream: a cudaStream_t for CUDA.
+  virtual void* stream() = 0;
+
+ protected:
+  Context(std::vector<Tensor> inputs, const Attributes& attributes)
+      : inputs_(std::move(inputs)), attributes_(attributes) {}
+  ~Context() = default;
+
+  virtual void* allocate(size_t bytes) = 0;
+  virtual void run_tasks(int64_t count, void* state, void (*task)(void*, size_t)) = 0;
+
+ private:
+  std::vector<Tensor> inputs_;
+  const Attributes& attributes_;
+};
+
+// Serves every type of its operator.
+struct Kernel {
+  std::string op;
+  void (*run)(Context&);
+};
+
+struct Backend {
+  const char* provider;
+  const std::vector<Kernel>* kernels;  // Lives as long as the library.
+};
+
+}  // namespace ort_ext

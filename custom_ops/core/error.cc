@@ -1,0 +1,18 @@
+#include "core/error.h"
+
+#include <charconv>
+
+namespace ort_ext {
+
+std::string to_text(float value) {
+  char text[32];
+  return {text, std::to_chars(text, text + sizeof(text), value).ptr};
+}
+
+std::string to_text(const std::vector<int64_t>& shape) {
+  std::string text = "[";
+  for (size_t i = 0; i < shape.size(); ++i) text += concat(i == 0 ? "" : ", ", shape[i]);
+  return text + "]";
+}
+
+}  // namespace ort_ext

@@ -1,0 +1,296 @@
+// Each activation's value and gradient, for every back end. Needs functions.inl.
+//
+// The textbook forms cancel near 0 and overflow far from it; these hold a few ULP over the whole
+// range. Where a slope can underflow, dy is multiplied by its square root twice, since the product
+// may be a normal number although the slope is not.
+
+// dy where the activation is the identity, else 0; NaN if dy or x is.
+template <class Mask, class V>
+ORT_EXT_INLINE V pass_where(Mask open, V dy, V x) {
+  return select(either_is_nan(dy, x), V(kNaN<Lane<V>>), select(open, dy, V(0)));
+}
+
+struct Lisht {
+  static constexpr const char* kName = "Lisht";
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return magnitude(x) * positive_tanh(magnitude(x));
+  }
+
+  // tanh x + x sech^2 x, over one denominator.
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    const V a = at_most(magnitude(x), V(40));
+    const Exponential<V> e = exponential(a * V(-2));
+    const V d = e.minus_one() + V(2);
+    return dy * with_sign_of(mul_add(a * V(4), e.value(), -e.minus_one() * d) / (d * d), x);
+  }
+};
+
+struct Selu {
+  static constexpr const char* kName = "Selu";
+  static constexpr double kScale = 1.0507009873554804934, kSaturation = 1.7580993408473768599;
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return select(x < V(0), V(kSaturation) * exponential(x).minus_one(), V(kScale) * x);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V y) const {
+    return dy * select(y >= V(0), V(kScale), y + V(kSaturation));
+  }
+};
+
+struct Elu {
+  static constexpr const char* kName = "Elu";
+  float alpha;
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return select(x < V(0), V(alpha) * exponential(x).minus_one(), x);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V y) const {
+    return select(y >= V(0), dy, dy * (y + V(alpha)));
+  }
+};
+
+struct Relu {
+  static constexpr const char* kName = "Relu";
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return at_least(x, V(0));
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    return pass_where(x > V(0), dy, x);
+  }
+};
+
+struct Relu6 {
+  static constexpr const char* kName = "Relu6";
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return clamp(x, V(0), V(6));
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    return pass_where((x > V(0)) & (x < V(6)), dy, x);
+  }
+};
+
+struct HardSigmoid {
+  static constexpr const char* kName = "HardSigmoid";
+  float alpha, beta;
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return clamp(mul_add(V(alpha), x, V(beta)), V(0), V(1));
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    const V line = mul_add(V(alpha), x, V(beta));
+    return pass_where((line > V(0)) & (line < V(1)), dy * V(alpha), x);
+  }
+};
+
+// With b = 1.5 (A - 1), which is a polynomial in |x|, 1 - 1/A is b / (1.5 + b).
+struct RationalTanh {
+  static constexpr const char* kName = "RationalTanh";
+  static constexpr double kQuartic = 1.41645 * 8 / 27;
+
+  template <class V>
+  ORT_EXT_INLINE static V b(V a) {
+    const V square = a * a;
+    return mul_add(square, mul_add(square, V(kQuartic), V(2.0 / 3)), a);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    const V top = b(at_most(magnitude(x), V(1e5)));
+    return with_sign_of(V(1.7159) * top / (top + V(1.5)), x);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    constexpr double kScale = 1.7159 * 1.5;
+    // Past this, b is infinite and the slope 0; the bound keeps b's derivative finite.
+    const V a = at_most(magnitude(x), by_precision<V>(1e11, 1e100));
+    const V rise =
+        mul_add(mul_add(a * a, V(4 * kQuartic * kScale), V(kScale * 4 / 3)), a, V(kScale));
+    const V run = b(a) + V(1.5);
+    return dy * (rise / run) / run;
+  }
+};
+
+struct RectifiedTanh {
+  static constexpr const char* kName = "RectifiedTanh";
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return magnitude(positive_tanh(at_least(x, V(0))));
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    const V t = exponential(-magnitude(x)).value();
+    const V sech = (t + t) / mul_add(t, t, V(1));
+    return pass_where(x > V(0), dy * sech * sech, x);
+  }
+};
+
+struct Softplus {
+  static constexpr const char* kName = "Softplus";
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return at_least(x, V(0)) + unit_log1p(exponential(-magnitude(x)).value());
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    const V t = exponential(magnitude(x) * V(-0.5)).value();
+    const V root = select(x < V(0), t, V(1));
+    return dy * root * (root / mul_add(t, t, V(1)));
+  }
+};
+
+// With w = e^x and n = w (w + 2), tanh(softplus x) is n / (n + 2). It is 1 from kLinear on.
+struct Mish {
+  static constexpr const char* kName = "Mish";
+  static constexpr double kLinear = 21, kZero = -1500;
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    const V finite = at_least(x, V(kZero));
+    const V root = exponential(finite * V(0.5)).value();
+    const V w = root * root, sum = w + V(2);
+    return select(x > V(kLinear), x, finite * root * (root * sum / mul_add(w, sum, V(2))));
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    const V finite = at_least(x, V(kZero));
+    const V root = exponential(finite * V(0.5)).value();
+    const V w = root * root, sum = w + V(2), bottom = mul_add(w, sum, V(2));
+    const V top = mul_add(sum, bottom, finite * mul_add(w, V(4), V(4)));
+    const V rest = root * top / (bottom * bottom);
+    // The smaller factor goes first, so that the product overflows only if the result does.
+    return select(x > V(kLinear), dy, dy * at_most(root, V(1)) * (rest * at_least(root, V(1))));
+  }
+};
+
+struct TanhShrink {
+  static constexpr const char* kName = "TanhShrink";
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    const V a = magnitude(x), e = exponential(a * V(-2)).value();
+    const V far = (a - V(1)) + e / mul_add(e, V(0.5), V(0.5));
+    return with_sign_of(select(a < V(1), unit_tanh_shortfall(a), far), x);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    const V t = positive_tanh(magnitude(x));
+    return dy * t * t;
+  }
+};
+
+struct SoftShrink {
+  static constexpr const char* kName = "SoftShrink";
+  float lower, upper;
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    const V nearest = clamp(x, V(lower), V(upper));
+    return select(x == nearest, V(0), x - nearest);  // A bound may be infinite.
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    return pass_where((x < V(lower)) | (x > V(upper)), dy, x);
+  }
+};
+
+struct HardShrink {
+  static constexpr const char* kName = "HardShrink";
+  float lower, upper;
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x) const {
+    return select((x >= V(lower)) & (x <= V(upper)), V(0), x);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x) const {
+    return SoftShrink{lower, upper}.gradient(dy, x);
+  }
+};
+
+struct Snake {
+  static constexpr const char* kName = "Snake";
+
+  // alpha x, but 0 for 0 times infinity.
+  template <class V>
+  ORT_EXT_INLINE static V angle(V x, V alpha) {
+    return alpha * select(alpha == V(0), clamp(x, V(-1), V(1)), x);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x, V alpha) const {
+    return x + sin_squared(angle(x, alpha)) / select(alpha == V(0), V(1), alpha);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V value(V x, V alpha, V scale) const {
+    return mul_add(scale, sin_squared(angle(x, alpha)), x);
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x, V alpha) const {
+    return dy * (sin_of_twice(angle(x, alpha)) + V(1));
+  }
+
+  template <class V>
+  ORT_EXT_INLINE V gradient(V dy, V x, V alpha, V scale) const {
+    return dy * mul_add(scale, alpha * sin_of_twice(angle(x, alpha)), V(1));
+  }
+};
+
+// Calls function(Formula{}) for each; a back end makes two kernels from every one.
+template <class Function>
+void for_each_activation(Function function) {
+  [&](auto... formulas) { (function(formulas), ...); }(
+      Lisht{}, Selu{}, Elu{}, Relu{}, Relu6{}, HardSigmoid{}, RationalTanh{}, RectifiedTanh{},
+      Softplus{}, Mish{}, TanhShrink{}, SoftShrink{}, HardShrink{}, Snake{});
+}
+
+// The formula as a function of its operator's inputs, callable with as many as it takes.
+template <class Formula>
+struct Value {
+  Formula formula;
+
+  template <class... Vs>
+  ORT_EXT_INLINE auto operator()(Vs... inputs) const -> decltype(formula.value(inputs...)) {
+    return formula.value(inputs...);
+  }
+};
+
+template <class Formula>
+struct Gradient {
+  Formula formula;
+
+  template <class... Vs>
+  ORT_EXT_INLINE auto operator()(Vs... inputs) const -> decltype(formula.gradient(inputs...)) {
+    return formula.gradient(inputs...);
+  }
+};

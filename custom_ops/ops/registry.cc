@@ -1,0 +1,26 @@
+#include "ops/registry.h"
+
+#include "ops/activations.h"
+#include "ops/dense_update.h"
+#include "ops/group_by_window.h"
+#include "ops/in_top_k.h"
+#include "ops/quantized_add.h"
+#include "ops/segments.h"
+#include "ops/sparsemax.h"
+
+namespace ort_ext {
+
+const std::vector<Schema>& schemas() {
+  static const std::vector<Schema> all = [] {
+    std::vector<Schema> all;
+    for (auto family : {segment_schemas, activation_schemas, sparsemax_schemas}) {
+      for (Schema& schema : family()) all.push_back(std::move(schema));
+    }
+    all.insert(all.end(), {in_top_k_schema(), quantized_add_schema(), dense_update_schema(),
+                           group_by_window_schema()});
+    return all;
+  }();
+  return all;
+}
+
+}  // namespace ort_ext

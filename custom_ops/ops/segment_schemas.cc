@@ -1,0 +1,97 @@
+#include <algorithm>
+
+#include "ops/segments.h"
+
+namespace ort_ext {
+namespace {
+
+// [rows] followed by the data's shape without its leading axes.
+StaticShapes rows_like(int64_t rows, const std::optional<Shape>& data, size_t leading) {
+  if (!data || data->size() < leading) return {std::nullopt};
+  Shape shape(data->size() - leading + 1, rows);
+  std::copy(data->begin() + leading, data->end(), shape.begin() + 1);
+  return {shape};
+}
+
+StaticShapes segment_reduce_shape(std::span<const StaticInput> inputs, const Attributes&) {
+  const StaticInput &data = inputs[0], &ids = inputs[1], &count = inputs[2], &indices = inputs[3];
+  if (!indices.present && !ids.shape) return {std::nullopt};
+  return rows_like(count.count, data.shape, indices.present ? 1 : ids.shape->size());
+}
+
+StaticShapes embedding_bag_shape(std::span<const StaticInput> inputs,
+                                 const Attributes& attributes) {
+  const std::optional<Shape>& offsets = inputs[2].shape;
+  int64_t bags = offsets && offsets->size() == 1 ? offsets->front() : kUnknownSize;
+  if (attributes.integer("include_last_offset") != 0) bags = bags > 0 ? bags - 1 : kUnknownSize;
+  return rows_like(bags, inputs[0].shape, 1);
+}
+
+}  // namespace
+
+std::vector<Schema> segment_schemas() {
+  const Input ids = {"segment_ids", IndexTypes::codes()};
+  const Input num_segments = {
+      .name = "num_segments", .types = IndexTypes::codes(), .optional = true, .scalar = true};
+  const Input indices = {.name = "indices", .types = IndexTypes::codes(), .optional = true};
+  const Input weights = {.name = "weights", .optional = true};
+  const Attribute negative_ids = choice_attribute("negative_ids", {"error", "drop", "wrap"});
+  const Attribute reduction =
+      choice_attribute("reduction", {"sum", "prod", "min", "max", "mean", "sqrt_n"});
+  Attribute scatter_reduction = reduction;
+  scatter_reduction.choices.pop_back();
+
+  return {
+      {
+          .name = "SegmentReduce",
+          .doc = "Reduces message e, which is data[e] or data[indices[e]] times weights[e], into "
+                 "row segment_ids[e] of the output. The ids may come in any order.",
+          .types = SegmentTypes::codes(),
+          .inputs = {{"data"}, ids, num_segments, indices, weights},
+          .outputs = {{"out"}},
+          .attributes = {reduction, negative_ids, choice_attribute("empty", {"zero", "extreme"})},
+          .infer_shapes = segment_reduce_shape,
+      },
+      {
+          .name = "ScatterReduce",
+          .doc = "SegmentReduce into a copy of base. A row that gets no message keeps its value; "
+                 "with include_self it also takes part in its own reduction.",
+          .types = SegmentTypes::codes(),
+          .inputs = {{"base"}, ids, {"data"}, indices, weights},
+          .outputs = {{"out"}},
+          .attributes = {scatter_reduction, int_attribute("include_self", int64_t{1}),
+                         negative_ids},
+          .infer_shapes = shape_of_input<0>,
+          .check_attributes = [](const Attributes& attributes) { attributes.flag("include_self"); },
+      },
+      {
+          .name = "EmbeddingBag",
+          .doc =
+              "Reduces the rows of table that each bag names. Bag b starts at indices[offsets[b]]"
+              "; entries equal to padding_idx are skipped.",
+          .types = SegmentTypes::codes(),
+          .inputs = {{"table"},
+                     {"indices", IndexTypes::codes()},
+                     {"offsets", IndexTypes::codes()},
+                     weights},
+          .outputs = {{"out"}},
+          .attributes = {reduction, int_attribute("include_last_offset", int64_t{0}),
+                         int_attribute("padding_idx")},
+          .infer_shapes = embedding_bag_shape,
+          .check_attributes =
+              [](const Attributes& attributes) { attributes.flag("include_last_offset"); },
+      },
+      {
+          .name = "SegmentSoftmax",
+          .doc = "Softmax over the rows of each segment, column by column. -inf masks a score, and "
+                 "a dropped row gives 0.",
+          .types = FloatTypes::codes(),
+          .inputs = {{"scores"}, ids, num_segments},
+          .outputs = {{"out"}},
+          .attributes = {negative_ids},
+          .infer_shapes = shape_of_input<0>,
+      },
+  };
+}
+
+}  // namespace ort_ext

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "core/context.h"
+#include "ort/api.h"
+
+namespace ort_ext::ort {
+
+// Presents any schema and kernel to the runtime, for one provider and one of the schema's types.
+struct Adapter : OrtCustomOp {
+  Adapter(const Schema& schema, const Kernel& kernel, const char* provider, DType type);
+
+  const Schema& schema;
+  const Kernel& kernel;
+  const char* provider;
+  DType type;
+};
+
+}  // namespace ort_ext::ort

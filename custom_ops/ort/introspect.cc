@@ -1,0 +1,115 @@
+// The entry points through which Python learns the schemas, so that it never restates them. Each
+// returns JSON that is valid until the thread's next call; a failure is {"error": message}.
+#include <algorithm>
+
+#include "core/json.h"
+#include "ops/registry.h"
+#include "ort/backends.h"
+
+namespace ort_ext::ort {
+namespace {
+
+std::string code(DType type) { return to_text(static_cast<int>(type)); }
+
+std::string describe_input(const Input& input) {
+  return concat(R"({"name": )", json::quote(input.name), R"(, "types": )",
+                json::list(input.types, code), R"(, "optional": )", json::boolean(input.optional),
+                R"(, "scalar": )", json::boolean(input.scalar), "}");
+}
+
+std::string describe_attribute(const Attribute& attribute) {
+  constexpr const char* kKinds[] = {"float", "int", "choice"};
+  std::string value = "null";
+  if (const auto* real = std::get_if<float>(&attribute.default_value)) value = to_text(*real);
+  if (const auto* whole = std::get_if<int64_t>(&attribute.default_value)) {
+    value = attribute.choices.empty() ? to_text(*whole) : json::quote(attribute.choices[*whole]);
+  }
+  return concat(R"({"name": )", json::quote(attribute.name), R"(, "kind": )",
+                json::quote(kKinds[static_cast<int>(attribute.kind)]), R"(, "default": )", value,
+                R"(, "required": )", json::boolean(attribute.required), R"(, "choices": )",
+                json::list(attribute.choices, json::quote), "}");
+}
+
+std::string describe_schema(const Schema& schema) {
+  // An output's types line up with the operator's own.
+  const auto describe_output = [&](const Output& output) {
+    return concat(R"({"name": )", json::quote(output.name), R"(, "types": )",
+                  json::list(schema.types, [&](DType own) { return code(output.type_for(own)); }),
+                  "}");
+  };
+  return concat(R"({"name": )", json::quote(schema.name), R"(, "doc": )", json::quote(schema.doc),
+                R"(, "types": )", json::list(schema.types, code), R"(, "inputs": )",
+                json::list(schema.inputs, describe_input), R"(, "outputs": )",
+                json::list(schema.outputs, describe_output), R"(, "attributes": )",
+                json::list(schema.attributes, describe_attribute), "}");
+}
+
+std::string describe_backend(const Backend& backend) {
+  const auto name = [](const Kernel& kernel) { return json::quote(kernel.op); };
+  return concat(R"({"provider": )", json::quote(backend.provider), R"(, "operators": )",
+                json::list(*backend.kernels, name), "}");
+}
+
+template <class Function>
+const char* answer(Function function) noexcept {
+  thread_local std::string text;
+  try {
+    text = function();
+  } catch (const std::exception& error) {
+    text = concat(R"({"error": )", json::quote(error.what()), "}");
+  }
+  return text.c_str();
+}
+
+}  // namespace
+
+extern "C" {
+
+[[gnu::visibility("default")]] const char* OrtExtSchemas() {
+  return answer([] {
+    return concat(R"({"domain": )", json::quote(kDomain), R"(, "opset": )", kOpset,
+                  R"(, "schemas": )", json::list(schemas(), describe_schema), "}");
+  });
+}
+
+// Apart from OrtExtSchemas because it asks the CUDA driver, which is slow.
+[[gnu::visibility("default")]] const char* OrtExtDescribe() {
+  return answer([] {
+    return concat(R"({"version": )", json::quote(ORT_EXT_VERSION), ", ", describe_backends(),
+                  R"(, "backends": )", json::list(backends(), describe_backend), "}");
+  });
+}
+
+// Applies a shape rule. For each input of the schema, `numbers` holds: whether it is present, its
+// count (see StaticInput), its rank or -1, and its sizes. Then for each integer attribute: whether
+// it is set, and its value.
+[[gnu::visibility("default")]] const char* OrtExtInferShapes(const char* op,
+                                                             const int64_t* numbers) {
+  return answer([&] {
+    const auto schema = std::ranges::find(schemas(), op, &Schema::name);
+    if (schema == schemas().end()) fail("there is no operator ", op);
+    std::vector<StaticInput> inputs(schema->inputs.size());
+    for (StaticInput& input : inputs) {
+      input.present = *numbers++;
+      input.count = *numbers++;
+      if (const int64_t rank = *numbers++; rank >= 0) {
+        input.shape = Shape(numbers, numbers + rank);
+        numbers += rank;
+      }
+    }
+    Attributes attributes(schema->attributes);
+    for (size_t i = 0; i < schema->attributes.size(); ++i) {
+      if (schema->attributes[i].kind != Attribute::Kind::kInt) continue;
+      if (numbers[0]) attributes.values[i] = numbers[1];
+      numbers += 2;
+    }
+    const auto to_json = [](const std::optional<Shape>& shape) {
+      return shape ? to_text(*shape) : "null";
+    };
+    return concat(R"({"shapes": )", json::list(schema->infer_shapes(inputs, attributes), to_json),
+                  "}");
+  });
+}
+
+}  // extern "C"
+}  // namespace ort_ext::ort
