@@ -1,6 +1,7 @@
 // All that a kernel sees of the runtime, and all that the runtime sees of a back end.
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <string>
 #include <string_view>
@@ -38,6 +39,17 @@ class Context {
         (*static_cast<Task*>(state))(static_cast<int64_t>(index));
       });
     }
+  }
+
+  // Calls task(begin, end) for even pieces of [0, size), each of at least `grain`, if there is that
+  // much. The pieces depend on nothing else, so neither can a result.
+  template <class Task>
+  void parallel_for_ranges(int64_t size, int64_t grain, Task task) {
+    constexpr int64_t kMaxTasks = 256;
+    if (size == 0) return;
+    const int64_t piece = divide_up(size, std::clamp<int64_t>(size / grain, 1, kMaxTasks));
+    parallel_for(divide_up(size, piece),
+                 [&](int64_t i) { task(i * piece, std::min(size, (i + 1) * piece)); });
   }
 
   // The provider's compute stream: a cudaStream_t for CUDA.

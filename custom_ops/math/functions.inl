@@ -176,7 +176,9 @@ ORT_EXT_INLINE V sin_of_twice(V z) {
 // Kahan's sum: its error does not grow with the number of terms, which must be finite.
 template <class V>
 struct CompensatedSum {
-  V total = V(0), error = V(0);
+  V total, error;
+
+  ORT_EXT_INLINE CompensatedSum() : total(0), error(0) {}
 
   ORT_EXT_INLINE void operator+=(V term) {
     const V corrected = term - error, next = total + corrected;

@@ -53,7 +53,7 @@ using Maximum = Extremum<true>;
 
 // Calls function(Reducer{}).
 template <class Function>
-void visit_reducer(Reduction reduction, Function function) {
+ORT_EXT_INLINE void visit_reducer(Reduction reduction, Function function) {
   if (reduction == Reduction::kProd) return function(Product{});
   if (reduction == Reduction::kMin) return function(Minimum{});
   if (reduction == Reduction::kMax) return function(Maximum{});

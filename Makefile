@@ -1,0 +1,54 @@
+# Every target sets up what it needs in $(VENV). CMAKE_ARGS reaches the library's build.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+NATIVE := $(shell find custom_ops tests -name '*.cc' -o -name '*.h' -o -name '*.inl' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo test test-all lint format generate bench venv venv-all
+
+demo: $(VENV)/built
+	$(BIN)/ort-ext demo
+
+test: venv
+	$(BIN)/python -m pytest -m "not frameworks and not slow" $(PYTEST_ARGS)
+
+test-all: venv $(VENV)/frameworks.group
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: venv-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: $(VENV)/lint.group
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(NATIVE)
+
+generate: $(VENV)/built
+	$(BIN)/python tools/generate.py
+
+# Times whichever peers are installed; `make peers` adds them all.
+bench: $(VENV)/built $(VENV)/bench.group
+	$(BIN)/python -m benchmarks $(BENCH_ARGS)
+
+.PHONY: peers
+peers: $(VENV)/peers.group
+
+venv: $(VENV)/built $(VENV)/test.group
+venv-all: venv $(VENV)/frameworks.group $(VENV)/lint.group
+
+$(VENV)/created:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) "pip>=25.1"
+	@touch $@
+
+$(VENV)/built: $(VENV)/created pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(filter custom_ops/%,$(NATIVE))
+	@echo "Building the library; the first time takes a few minutes."
+	$(PIP) --editable . --config-settings=build-dir=build/editable
+	@touch $@
+
+$(VENV)/%.group: $(VENV)/created pyproject.toml
+	$(PIP) --group $*
+	@touch $@

@@ -1,0 +1,25 @@
+#include "cpu/kernels.h"
+
+namespace ort_ext::cpu::ORT_EXT_ISA {
+
+const std::vector<Kernel>& kernels() {
+  static const std::vector<Kernel> all = [] {
+    std::vector<Kernel> all = activation_kernels();
+    all.insert(all.end(), {
+                              {"Sparsemax", sparsemax},
+                              {"SparsemaxGrad", sparsemax_gradient},
+                              {"SegmentReduce", segment_reduce},
+                              {"ScatterReduce", scatter_reduce},
+                              {"EmbeddingBag", embedding_bag},
+                              {"SegmentSoftmax", segment_softmax},
+                              {"InTopK", in_top_k},
+                              {"QuantizedAdd", quantized_add},
+                              {"DenseUpdate", dense_update},
+                              {"GroupByWindow", group_by_window},
+                          });
+    return all;
+  }();
+  return all;
+}
+
+}  // namespace ort_ext::cpu::ORT_EXT_ISA

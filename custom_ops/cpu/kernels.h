@@ -1,0 +1,21 @@
+// Each family's kernels for one instruction set.
+#pragma once
+
+#include "core/context.h"
+#include "cpu/vector.h"
+
+ORT_EXT_BEGIN_ISA
+
+std::vector<Kernel> activation_kernels();
+void sparsemax(Context& context);
+void sparsemax_gradient(Context& context);
+void segment_reduce(Context& context);
+void scatter_reduce(Context& context);
+void embedding_bag(Context& context);
+void segment_softmax(Context& context);
+void in_top_k(Context& context);
+void quantized_add(Context& context);
+void dense_update(Context& context);
+void group_by_window(Context& context);
+
+ORT_EXT_END_ISA

@@ -1,0 +1,123 @@
+// Loads that widen a stored type to a vector's lanes, and stores that round back to it.
+#pragma once
+
+#include "cpu/vector.h"
+
+ORT_EXT_BEGIN_ISA
+
+// The lane type that carries a T between memory and registers.
+template <class T>
+using Carrier = std::conditional_t<kIsHalf<T>, uint16_t, T>;
+
+template <class T, class V>
+using CarrierTag = hn::Rebind<Carrier<T>, typename V::Tag>;
+
+template <class V, class T>
+HWY_INLINE V widen(hn::Vec<CarrierTag<T, V>> stored) {
+  using D = typename V::Tag;
+  if constexpr (kIsHalf<T>) {
+    using Half = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
+    return hn::PromoteTo(D(), hn::BitCast(hn::Rebind<Half, D>(), stored));
+  } else {
+    return stored;
+  }
+}
+
+// Rounds to nearest even, leaving the bfloat16 in the upper half of each lane. It needs no test for
+// NaN: one that came from bfloat16 inputs, or from arithmetic, has a zero lower half.
+template <class V>
+HWY_INLINE auto round_to_upper_half(V v) {
+  const hn::RebindToUnsigned<typename V::Tag> d;
+  const auto bits = hn::BitCast(d, v.raw);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(d, 1));
+  return hn::Add(hn::Add(bits, hn::Set(d, 0x7fff)), odd);
+}
+
+template <class T, class V>
+HWY_INLINE hn::Vec<CarrierTag<T, V>> narrow(V v) {
+  const CarrierTag<T, V> carrier;
+  if constexpr (std::is_same_v<T, Float16>) {
+    return hn::BitCast(carrier, hn::DemoteTo(hn::Rebind<hwy::float16_t, typename V::Tag>(), v.raw));
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return hn::TruncateTo(carrier, hn::ShiftRight<16>(round_to_upper_half(v)));
+  } else {
+    return v.raw;
+  }
+}
+
+template <class V, class T>
+HWY_INLINE V load(const T* from) {
+  return widen<V, T>(hn::LoadU(CarrierTag<T, V>(), reinterpret_cast<const Carrier<T>*>(from)));
+}
+
+template <class V, class T>
+HWY_INLINE void store(V v, T* to) {
+  hn::StoreU(narrow<T>(v), CarrierTag<T, V>(), reinterpret_cast<Carrier<T>*>(to));
+}
+
+// These touch only the first `count` elements, which must be no more than the lanes. The other
+// lanes load as 0.
+template <class V, class T>
+HWY_INLINE V load_first(const T* from, int64_t count) {
+  return widen<V, T>(
+      hn::LoadN(CarrierTag<T, V>(), reinterpret_cast<const Carrier<T>*>(from), count));
+}
+
+template <class V, class T>
+HWY_INLINE void store_first(V v, T* to, int64_t count) {
+  hn::StoreN(narrow<T>(v), CarrierTag<T, V>(), reinterpret_cast<Carrier<T>*>(to), count);
+}
+
+// One element in every lane.
+template <class V, class T>
+HWY_INLINE V broadcast(T element) {
+  return widen<V, T>(hn::Set(CarrierTag<T, V>(), std::bit_cast<Carrier<T>>(element)));
+}
+
+// A step of for_each_vector: a whole vector, or the shorter one at the end.
+template <class V, bool kWhole>
+struct Step {
+  int64_t at, count;
+
+  // `padding` fills the lanes past the end.
+  template <class T>
+  HWY_INLINE V load(const T* array, V padding) const {
+    return kWhole ? load(array) : select(V::first(count), load(array), padding);
+  }
+  template <class T>
+  HWY_INLINE V load(const T* array) const {
+    return kWhole ? ORT_EXT_ISA::load<V>(array + at) : load_first<V>(array + at, count);
+  }
+  template <class T>
+  HWY_INLINE void store(V v, T* array) const {
+    kWhole ? ORT_EXT_ISA::store(v, array + at) : store_first(v, array + at, count);
+  }
+};
+
+// Calls body(step) over [0, size), so that one body serves whole vectors and the tail.
+template <class V, class Body>
+HWY_INLINE void for_each_vector(int64_t size, Body body) {
+  int64_t at = 0;
+  for (; at + V::kLanes <= size; at += V::kLanes) body(Step<V, true>{at, V::kLanes});
+  if (at < size) body(Step<V, false>{at, size - at});
+}
+
+template <class T, class Number>
+HWY_INLINE void fill(T* to, int64_t size, Number value) {
+  using V = VectorOf<T>;
+  for_each_vector<V>(size, [&](auto step) HWY_ATTR { step.store(V(value), to); });
+}
+
+// Between a stored type and the one that it is computed in, either way.
+template <class From, class To>
+HWY_INLINE void convert(const From* from, int64_t size, To* to) {
+  for_each_vector<VectorOf<From>>(size,
+                                  [&](auto step) HWY_ATTR { step.store(step.load(from), to); });
+}
+
+// Takes an address as a number, since it may lie past the end of its array.
+HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
+ORT_EXT_END_ISA

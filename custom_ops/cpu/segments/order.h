@@ -1,0 +1,69 @@
+// The messages in order of segment, whether sorted ids, offsets or a sort put them so. A run is all
+// the messages of one segment.
+#pragma once
+
+#include <vector>
+
+#include "cpu/segments/indices.h"
+
+ORT_EXT_BEGIN_ISA
+
+inline constexpr int kMaxAhead = 64;  // How far a loop may look past a block, to prefetch.
+
+// Positions [begin, end) in the order, which may hold only segments [first_segment, end_segment).
+struct Stretch {
+  int64_t begin, end;
+  int64_t first_segment, end_segment;
+};
+
+// Consecutive runs, ready for a kernel.
+struct Block {
+  int length;  // How many positions it covers.
+  int runs;
+  bool is_cut;         // It is one run, which may go on.
+  bool is_contiguous;  // Its rows are consecutive.
+
+  // Run r is messages [start[r], start[r + 1]).
+  int32_t segment[kBlock + HWY_MAX_BYTES], start[kBlock + HWY_MAX_BYTES];
+  alignas(kCacheLine) int64_t row[kBlock + kMaxAhead];
+  alignas(kCacheLine) int64_t first_weight[kBlock + kMaxAhead];
+
+  int count(int run) const { return start[run + 1] - start[run]; }
+};
+
+// A task owns the output rows of its stretch, unless it is a piece of a run too long for one task.
+struct Task : Stretch {
+  bool is_piece;
+};
+
+class Order {
+ public:
+  // By the offsets, or by the ids in the hope that they are sorted. The ids are checked as they are
+  // read: where they disappoint, `split` or `read` returns false, before any row is written twice.
+  explicit Order(const SegmentPlan& plan) : plan_(plan), count_(plan.messages.count) {}
+  Order(const SegmentPlan& plan, Grouping grouping)
+      : plan_(plan), count_(grouping.count), grouping_(grouping) {}
+
+  int64_t count() const { return count_; }
+  Stretch run_around(int64_t position) const;
+
+  // Covers all positions and all segments with tasks of about `size` messages.
+  bool split(int64_t size, std::vector<Task>& tasks) const;
+
+  // Reads whole runs from the start of the stretch, or the first kBlock messages of a longer one.
+  // Also false for a bad index.
+  bool read(const Stretch& stretch, Block& block) const;
+
+ private:
+  int64_t segment_at(int64_t position) const;
+  int64_t offset(int64_t segment) const;
+  bool find_runs_by_id(const Stretch& stretch, Block& block) const;
+  void find_runs_by_offset(const Stretch& stretch, Block& block) const;
+  bool find_rows(int64_t begin, Block& block) const;
+
+  const SegmentPlan& plan_;
+  int64_t count_;
+  Grouping grouping_;
+};
+
+ORT_EXT_END_ISA

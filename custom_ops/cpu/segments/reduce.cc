@@ -1,0 +1,34 @@
+// SegmentReduce, ScatterReduce and EmbeddingBag: picks a strategy from the input.
+#include "cpu/kernels.h"
+#include "cpu/segments/by_runs.h"
+#include "cpu/segments/table.h"
+
+ORT_EXT_BEGIN_ISA
+namespace {
+
+void reduce(Context& context, SegmentPlan plan) {
+  settle_counts(context, plan);
+  void* out = context.output(0, plan.output_shape());
+  if (plan.segments.count == 0 || plan.messages.width == 0) return check_indices(context, plan);
+  if (out == plan.base) {  // The caller bound them so, but rows may be written more than once.
+    const int64_t bytes = plan.segments.count * plan.messages.width * size_of(plan.type);
+    plan.base = std::memcpy(context.scratch<std::byte>(bytes), out, bytes);
+  }
+
+  if (plan.segments.offsets || looks_sorted(plan)) {
+    if (reduce_by_runs(context, plan, Order(plan), out)) return;
+    if (plan.segments.offsets) fail_on_bad_index(plan);
+  }
+  if (const std::optional<TableLayout> layout = TableLayout::choose(plan)) {
+    return reduce_by_table(context, plan, *layout, out);
+  }
+  reduce_by_runs(context, plan, Order(plan, group_messages(context, plan)), out);
+}
+
+}  // namespace
+
+void segment_reduce(Context& context) { reduce(context, plan_segment_reduce(context)); }
+void scatter_reduce(Context& context) { reduce(context, plan_scatter_reduce(context)); }
+void embedding_bag(Context& context) { reduce(context, plan_embedding_bag(context)); }
+
+ORT_EXT_END_ISA

@@ -1,0 +1,169 @@
+"""The operators' schemas, read from the library and registered with onnx on import."""
+
+import ctypes
+import functools
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import onnx
+from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceContext
+
+from ort_ext import library
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An input or an output. An output's types line up with its schema's."""
+
+    name: str
+    types: tuple[int, ...]
+    optional: bool = False
+    scalar: bool = False
+    has_own_type: bool = False
+    """Whether it always has the type of input 0."""
+
+
+@dataclass(frozen=True)
+class Attribute:
+    name: str
+    kind: Literal["float", "int", "choice"]
+    default: float | int | str | None
+    required: bool
+    choices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Schema:
+    name: str
+    doc: str
+    types: tuple[int, ...]
+    """The ONNX element types that input 0 may have."""
+    inputs: tuple[Parameter, ...]
+    outputs: tuple[Parameter, ...]
+    attributes: tuple[Attribute, ...]
+
+    @property
+    def providers(self) -> list[str]:
+        return list(library.describe()["operators"][self.name]["providers"])
+
+    def output_types(self, own_type: int) -> list[int]:
+        return [output.types[self.types.index(own_type)] for output in self.outputs]
+
+
+def _parse(entry: dict[str, Any]) -> Schema:
+    own = tuple(entry["types"])
+
+    def parameter(fields: dict[str, Any], shares_type: bool) -> Parameter:
+        types = own if shares_type else tuple(fields["types"])
+        return Parameter(**{**fields, "types": types, "has_own_type": shares_type})
+
+    return Schema(
+        entry["name"],
+        entry["doc"],
+        own,
+        tuple(parameter(fields, not fields["types"]) for fields in entry["inputs"]),
+        tuple(parameter(fields, tuple(fields["types"]) == own) for fields in entry["outputs"]),
+        tuple(Attribute(**{**a, "choices": tuple(a["choices"])}) for a in entry["attributes"]),
+    )
+
+
+# Shape rules take sizes as integers: -1 if unknown, and lower for a named dimension.
+_UNKNOWN = -1
+_Dimension = onnx.TensorShapeProto.Dimension
+
+
+def _encode_size(dimension: _Dimension, names: list[str]) -> int:
+    if dimension.HasField("dim_value"):
+        return max(dimension.dim_value, _UNKNOWN)
+    if not dimension.dim_param:
+        return _UNKNOWN
+    if dimension.dim_param not in names:
+        names.append(dimension.dim_param)
+    return _UNKNOWN - 1 - names.index(dimension.dim_param)
+
+
+def _decode_size(size: int, names: list[str]) -> int | str | None:
+    return size if size >= 0 else None if size == _UNKNOWN else names[_UNKNOWN - 1 - size]
+
+
+def _encode_input(node: InferenceContext, index: int, scalar: bool, names: list[str]) -> list[int]:
+    if not node.has_input(index):
+        return [False, _UNKNOWN, _UNKNOWN]
+    count = _UNKNOWN
+    constant = node.get_input_data(index) if scalar else None
+    if constant is not None and constant.data_location != onnx.TensorProto.EXTERNAL:
+        values = onnx.numpy_helper.to_array(constant)
+        if values.size == 1 and values.dtype.kind == "i":
+            count = max(int(values.item()), _UNKNOWN)
+    tensor = _tensor_type(node, index)
+    if not tensor.HasField("shape"):
+        return [True, count, _UNKNOWN]
+    return [True, count, len(tensor.shape.dim), *(_encode_size(d, names) for d in tensor.shape.dim)]
+
+
+def _tensor_type(node: InferenceContext, index: int) -> onnx.TypeProto.Tensor:
+    return (node.get_input_type(index) or onnx.TypeProto()).tensor_type
+
+
+def _infer(schema: Schema, node: InferenceContext) -> None:
+    """Hand what onnx knows of a node to the library's own shape rule."""
+    own_type = _tensor_type(node, 0).elem_type if node.has_input(0) else None
+    if own_type is None or own_type not in schema.types:
+        return
+    names: list[str] = []
+    numbers: list[int] = []
+    for index, parameter in enumerate(schema.inputs):
+        numbers += _encode_input(node, index, parameter.scalar, names)
+    for attribute in schema.attributes:
+        if attribute.kind == "int":
+            given = node.get_attribute(attribute.name)
+            numbers += [False, 0] if given is None else [True, given.i]
+    array = (ctypes.c_int64 * len(numbers))(*numbers)
+    shapes = library.call("OrtExtInferShapes", schema.name.encode(), array)["shapes"]
+    for index, element_type in enumerate(schema.output_types(own_type)[: node.get_num_outputs()]):
+        shape = None if shapes[index] is None else [_decode_size(s, names) for s in shapes[index]]
+        node.set_output_type(index, onnx.helper.make_tensor_type_proto(element_type, shape))
+
+
+def _onnx_attribute(attribute: Attribute) -> OpSchema.Attribute:
+    kinds = OpSchema.AttrType
+    kind = {"float": kinds.FLOAT, "int": kinds.INT, "choice": kinds.STRING}[attribute.kind]
+    if attribute.default is None:
+        return OpSchema.Attribute(attribute.name, kind, required=attribute.required)
+    default = float(attribute.default) if attribute.kind == "float" else attribute.default
+    return OpSchema.Attribute(attribute.name, onnx.helper.make_attribute(attribute.name, default))
+
+
+def _register(schema: Schema) -> None:
+    constraints: dict[str, list[str]] = {}
+
+    def formal(parameter: Parameter) -> OpSchema.FormalParameter:
+        variable = "T" if parameter.has_own_type else f"T_{parameter.name}"
+        names = (onnx.TensorProto.DataType.Name(t).lower() for t in dict.fromkeys(parameter.types))
+        constraints[variable] = [f"tensor({name})" for name in names]
+        options = OpSchema.FormalParameterOption
+        option = options.Optional if parameter.optional else options.Single
+        return OpSchema.FormalParameter(parameter.name, variable, param_option=option)
+
+    registered = OpSchema(
+        schema.name,
+        DOMAIN,
+        OPSET,
+        schema.doc,
+        inputs=[formal(parameter) for parameter in schema.inputs],
+        outputs=[formal(parameter) for parameter in schema.outputs],
+        type_constraints=[(variable, types, "") for variable, types in constraints.items()],
+        attributes=[_onnx_attribute(attribute) for attribute in schema.attributes],
+    )
+    registered.set_type_and_shape_inference_function(functools.partial(_infer, schema))
+    onnx.defs.register_schema(registered)
+
+
+_exported = library.call("OrtExtSchemas")
+DOMAIN: str = _exported["domain"]
+OPSET: int = _exported["opset"]
+SCHEMAS: dict[str, Schema] = {entry["name"]: _parse(entry) for entry in _exported["schemas"]}
+
+for _schema in SCHEMAS.values():
+    _register(_schema)
