@@ -1,0 +1,196 @@
+"""Gives each of our nodes a model-local function, which runs where the library is not loaded."""
+
+import dataclasses
+import hashlib
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, ShapeInferencePass
+
+from ort_ext.expansions import activations, others, segments  # noqa: F401  (they register)
+from ort_ext.expansions.expr import LOWEST_OPSET, Body, Expr, NoBodyError, require
+from ort_ext.expansions.opset import all_nodes, raise_opset
+from ort_ext.expansions.registry import EXPANSIONS
+from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
+
+IR_VERSION_WITH_OVERLOADS = 10
+UNKNOWN = ir.DataType.UNDEFINED
+PYTHON_TYPES = {"float": float, "int": int, "choice": str}
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """All that a body depends on. Nodes with equal signatures share a function."""
+
+    op_type: str
+    input_types: tuple[ir.DataType | None, ...]  # None is an omitted input.
+    attributes: tuple[tuple[str, Any], ...]
+
+    @property
+    def overload(self) -> str:
+        types = [None if dtype is None else dtype.name for dtype in self.input_types]
+        return hashlib.sha256(repr((types, self.attributes)).encode()).hexdigest()[:12]
+
+
+def attach_functions(model: ir.Model) -> list[str]:
+    """Makes `model` portable, in place, and returns notes for the user.
+
+    Calling it again changes nothing. A node that cannot have a body is left as it is, with a note.
+    """
+    detach_functions(model)
+    if not _our_nodes(model):
+        return []
+    _import_domain(model)
+    _resolve_types(model)
+    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx"))
+    if opset is None:
+        opset = model.opset_imports[""] = LOWEST_OPSET
+
+    notes = []
+    callers: dict[Signature, list[ir.Node]] = {}
+    needed: dict[Signature, int] = {}
+    for node in _our_nodes(model):
+        try:
+            signature = _signature(node)
+            if signature not in needed:
+                needed[signature] = _build(signature, opset)[1]
+            callers.setdefault(signature, []).append(node)
+        except NoBodyError as error:
+            notes.append(_needs_library(node.op_type, str(error)))
+
+    blockers: dict[int, str] = {}
+    for target in sorted({version for version in needed.values() if version > opset}, reverse=True):
+        if blocker := raise_opset(model, opset, target):
+            blockers[target] = blocker
+            continue
+        notes.append(f"Raised the opset from {opset} to {target}, to run without the library.")
+        opset = target
+        break
+
+    for signature, nodes in callers.items():
+        if blocker := blockers.get(needed[signature]):
+            reason = (
+                f"its standard form needs opset {needed[signature]}, "
+                f"and the model's {blocker} cannot safely be raised from {opset}"
+            )
+            notes.append(_needs_library(signature.op_type, reason))
+            continue
+        function = _build(signature, opset)[0]
+        model.functions[function.identifier()] = function
+        model.ir_version = max(model.ir_version, IR_VERSION_WITH_OVERLOADS)
+        for node in nodes:
+            node.overload = function.overload
+    return list(dict.fromkeys(notes))
+
+
+def detach_functions(model: ir.Model) -> None:
+    """Removes our functions, so that a pass that inlines functions leaves our nodes whole."""
+    for identifier in [key for key in model.functions if key[0] == DOMAIN]:
+        del model.functions[identifier]
+    for node in _our_nodes(model):
+        node.overload = ""
+
+
+def _needs_library(op_type: str, reason: str) -> str:
+    return f"This model needs the ort-ext library for {op_type}: {reason}."
+
+
+def _our_nodes(model: ir.Model) -> list[ir.Node]:
+    return [node for node in all_nodes(model) if node.domain == DOMAIN]
+
+
+def _import_domain(model: ir.Model) -> None:
+    model.opset_imports.setdefault(DOMAIN, OPSET)
+    for function in model.functions.values():
+        if any(node.domain == DOMAIN for node in function.all_nodes()):
+            function.opset_imports.setdefault(DOMAIN, OPSET)
+
+
+def _is_generic(node: ir.Node) -> bool:
+    untyped = any(value is not None and _dtype(value) == UNKNOWN for value in node.inputs)
+    return untyped or any(attribute.is_ref() for attribute in node.attributes.values())
+
+
+def _dtype(value: ir.Value) -> ir.DataType:
+    return value.dtype or (UNKNOWN if value.const_value is None else value.const_value.dtype)
+
+
+def _resolve_types(model: ir.Model) -> None:
+    """Finds missing types. A local function may differ from call to call, so it is inlined."""
+
+    def holds_generic_node(function: ir.Function) -> bool:
+        return any(
+            _is_generic(node)
+            if node.domain == DOMAIN
+            else node.op_identifier() in model.functions
+            and holds_generic_node(model.functions[node.op_identifier()])
+            for node in function.all_nodes()
+        )
+
+    generic = {key for key, function in model.functions.items() if holds_generic_node(function)}
+    if generic:
+        InlinePass(lambda function: function.identifier() in generic)(model)
+    if any(_is_generic(node) for node in _our_nodes(model)):
+        ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
+
+
+def _signature(node: ir.Node) -> Signature:
+    require(node.op_type in EXPANSIONS, "it has no form in standard ONNX")
+    schema = SCHEMAS[node.op_type]
+    types = [None if value is None else _dtype(value) for value in node.inputs]
+    require(0 < len(types) <= len(schema.inputs), f"it has {len(types)} inputs")
+    require(len(node.outputs) == len(schema.outputs), f"it has {len(node.outputs)} outputs")
+    if types[0] == UNKNOWN and schema.outputs[0].types == schema.inputs[0].types:
+        types[0] = _dtype(node.outputs[0])
+    require(types[0] != UNKNOWN, f"the type of {schema.inputs[0].name} is unknown")
+    for formal, dtype in zip(schema.inputs, types + [None] * len(schema.inputs), strict=False):
+        if dtype is None:
+            require(formal.optional, f"{formal.name} is missing")
+        else:
+            require(dtype in (UNKNOWN, *formal.types), f"{formal.name} is {dtype.name}")
+
+    declared = {attribute.name: attribute for attribute in schema.attributes}
+    for name, given in node.attributes.items():
+        require(name in declared, f"it has no attribute {name}")
+        kind, choices = declared[name].kind, declared[name].choices
+        is_allowed = type(given.value) is PYTHON_TYPES[kind] and given.value in (
+            choices or [given.value]
+        )
+        require(is_allowed, f"{name} is {given.value!r}")
+    for name, attribute in declared.items():
+        require(name in node.attributes or not attribute.required, f"{name} is missing")
+    values = sorted((name, _as_stored(given.value)) for name, given in node.attributes.items())
+    return Signature(node.op_type, tuple(types), tuple(values))
+
+
+def _as_stored(value: Any) -> Any:
+    """A float attribute means its float32 value."""
+    return float(np.float32(value)) if isinstance(value, float) else value
+
+
+def _build(signature: Signature, opset: int) -> tuple[ir.Function, int]:
+    """The function for `opset`, and the lowest opset in which it is valid."""
+    schema = SCHEMAS[signature.op_type]
+    body = Body(opset)
+    formals = [ir.Value(name=formal.name) for formal in schema.inputs[: len(signature.input_types)]]
+    inputs = [
+        None if dtype is None else Expr(body, formal, dtype)
+        for formal, dtype in zip(formals, signature.input_types, strict=True)
+    ]
+    inputs += [None] * (len(schema.inputs) - len(inputs))
+    defaults = {attribute.name: _as_stored(attribute.default) for attribute in schema.attributes}
+    results = EXPANSIONS[signature.op_type](*inputs, **defaults | dict(signature.attributes))
+    outputs = [result.value for result in (results if isinstance(results, tuple) else [results])]
+    for output, formal in zip(outputs, schema.outputs, strict=True):
+        output.name = formal.name
+    graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
+    for node in graph:
+        node.name = None
+    attributes = [
+        ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name, _ in signature.attributes
+    ]
+    function = ir.Function(
+        DOMAIN, signature.op_type, signature.overload, graph=graph, attributes=attributes
+    )
+    return function, body.needed_opset

@@ -1,0 +1,197 @@
+"""Arithmetic that records standard ONNX nodes, so that an expansion reads like its formula."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx_ir as ir
+
+BOOL, INT64 = ir.DataType.BOOL, ir.DataType.INT64
+FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
+LOWEST_OPSET = 13
+
+# A number takes the type of the tensors beside it; a list is an int64 vector.
+Operand: TypeAlias = "Expr | float | list[int]"
+
+
+class NoBodyError(Exception):
+    """A node cannot be written in standard ONNX; the message says why."""
+
+
+def require(condition: bool, reason: str) -> None:
+    if not condition:
+        raise NoBodyError(reason)
+
+
+class Body:
+    """The nodes of one function, and the lowest opset in which they can be written."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+        self.needed_opset = LOWEST_OPSET
+        self.tape = ir.tape.Tape()
+        self._constants: dict[tuple[str, ir.DataType], Expr] = {}
+
+    def needs_opset(self, opset: int) -> None:
+        self.needed_opset = max(self.needed_opset, opset)
+
+    def constant(self, value: float | list[int], dtype: ir.DataType) -> Expr:
+        key = repr(value), dtype
+        if key not in self._constants:
+            tensor = ir.tensor(np.array(value, dtype.numpy()))
+            self._constants[key] = Expr(
+                self, self.tape.op("Constant", [], {"value": tensor}), dtype
+            )
+        return self._constants[key]
+
+
+class Expr:
+    """A tensor in a function body. Its type is known; its rank is not."""
+
+    def __init__(self, body: Body, value: ir.Value, dtype: ir.DataType) -> None:
+        self.body, self.value, self.dtype = body, value, dtype
+
+    def cast(self, dtype: ir.DataType) -> Expr:
+        return self if dtype == self.dtype else op("Cast", self, dtype=dtype, to=int(dtype))
+
+    def widen(self) -> Expr:
+        """The half types compute in float32."""
+        is_half = self.dtype in (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+        return self.cast(FLOAT) if is_half else self
+
+    @property
+    def shape(self) -> Expr:
+        return op("Shape", self, dtype=INT64)
+
+    def reshape(self, *parts: Operand) -> Expr:
+        """Reshapes to the concatenation of `parts`, in which 0 means 0."""
+        if len(parts) == 1 and isinstance(parts[0], list):
+            return op("Reshape", self, parts[0])
+        self.body.needs_opset(14)
+        return op("Reshape", self, concat(*parts), allowzero=1)
+
+    def slice(self, start: Operand, stop: Operand | None = None) -> Expr:
+        return op("Slice", self, start, [2**63 - 1] if stop is None else stop)
+
+    def reduce(self, kind: str, axis: int, keepdims: bool = True) -> Expr:
+        if kind == "Sum" or self.body.opset >= 18:
+            return op(f"Reduce{kind}", self, [axis], keepdims=int(keepdims))
+        return op(f"Reduce{kind}", self, axes=[axis], keepdims=int(keepdims))
+
+    def __add__(self, other: Operand) -> Expr:
+        return op("Add", self, other)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return op("Sub", self, other)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return op("Mul", self, other)
+
+    def __truediv__(self, other: Operand) -> Expr:
+        return op("Div", self, other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __rsub__(self, other: float) -> Expr:
+        return op("Sub", other, self)
+
+    def __rtruediv__(self, other: float) -> Expr:
+        return op("Div", other, self)
+
+    def __neg__(self) -> Expr:
+        return op("Neg", self)
+
+    def __abs__(self) -> Expr:
+        return op("Abs", self)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return op("Less", self, other, dtype=BOOL)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return op("Greater", self, other, dtype=BOOL)
+
+    def equals(self, other: Operand) -> Expr:
+        return op("Equal", self, other, dtype=BOOL)
+
+    def __and__(self, other: Expr) -> Expr:
+        return op("And", self, other, dtype=BOOL)
+
+    def __or__(self, other: Expr) -> Expr:
+        return op("Or", self, other, dtype=BOOL)
+
+    def __invert__(self) -> Expr:
+        return op("Not", self, dtype=BOOL)
+
+
+def op(
+    op_type: str,
+    *operands: Operand,
+    dtype: ir.DataType | None = None,
+    outputs: int = 1,
+    **attributes: Any,
+) -> Expr:
+    """Records a node and returns its first output, by default typed as its first non-mask input."""
+    tensors = [operand for operand in operands if isinstance(operand, Expr)]
+    body = tensors[0].body
+    common = next((tensor.dtype for tensor in tensors if tensor.dtype != BOOL), BOOL)
+    inputs = [
+        x if isinstance(x, Expr) else body.constant(x, INT64 if isinstance(x, list) else common)
+        for x in operands
+    ]
+    values = [x.value for x in inputs]
+    results = body.tape.op_multi_out(op_type, values, attributes, num_outputs=outputs)
+    return Expr(body, results[0], dtype or common)
+
+
+def concat(*parts: Operand) -> Expr:
+    return op("Concat", *parts, axis=0)
+
+
+def full(shape: Expr, value: float, dtype: ir.DataType) -> Expr:
+    tensor = ir.tensor(np.array([value], dtype.numpy()))
+    return op("ConstantOfShape", shape, dtype=dtype, value=tensor)
+
+
+def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:
+    return op("Where", condition, chosen, otherwise)
+
+
+def isnan(x: Expr) -> Expr:
+    return op("IsNaN", x, dtype=BOOL)
+
+
+def maximum(x: Expr, y: Operand) -> Expr:
+    return op("Max", x, y)
+
+
+def minimum(x: Expr, y: Operand) -> Expr:
+    return op("Min", x, y)
+
+
+def clamp(x: Expr, lower: float, upper: float) -> Expr:
+    return minimum(maximum(x, lower), upper)
+
+
+def exp(x: Expr) -> Expr:
+    return op("Exp", x)
+
+
+def tanh(x: Expr) -> Expr:
+    return op("Tanh", x)
+
+
+def sin(x: Expr) -> Expr:
+    return op("Sin", x)
+
+
+def expm1(x: Expr) -> Expr:
+    """e^x - 1 for x <= 0, without cancellation near 0."""
+    t = tanh(0.5 * x)
+    return 2 * t / (1 - t)
+
+
+def log1p(x: Expr) -> Expr:
+    """ln(1 + x) for x in [0, 1]; the quotient undoes the rounding of 1 + x."""
+    rounded = 1 + x
+    return where(rounded.equals(1), x, op("Log", rounded) * (x / (rounded - 1)))
