@@ -1,6 +1,7 @@
 """Options, markers and the fixtures that choose where kernels run."""
 
 import os
+from functools import cache
 
 import onnxruntime as ort
 import pytest
@@ -14,7 +15,7 @@ settings.register_profile(
     derandomize=True,
     database=None,
     deadline=None,
-    suppress_health_check=[HealthCheck.too_slow, HealthCheck.differing_executors],
+    suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
 
@@ -23,6 +24,7 @@ MARKERS = [
     "large: big inputs, too slow for an emulated build",
     "slow: takes minutes or many gigabytes, and runs only when -m names it",
 ]
+shared_backend = cache(Backend)
 
 
 def pytest_addoption(parser):
@@ -45,23 +47,25 @@ def pytest_collection_modifyitems(config, items):
                 item.add_marker(pytest.mark.skip(reason="runs with -m slow"))
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_generate_tests(metafunc):
+    """Varies the back end fastest, so that a test's last reference can serve them all."""
     if "backend" in metafunc.fixturenames:
         other_build = metafunc.config.getoption("--library")
         names = ["library"] if other_build else [*describe()["instruction_sets"], "cuda"]
-        metafunc.parametrize("backend", names, indirect=True, scope="session")
+        metafunc.parametrize("backend", names, indirect=True)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def backend(request):
     """Each instruction set of this machine and the GPU, or else the build given by --library."""
     if request.param == "library":
-        return Backend(library=request.config.getoption("--library"))
+        return request.getfixturevalue("cpu")
     if request.param != "cuda":
-        return Backend(instruction_set=request.param)
+        return shared_backend(instruction_set=request.param)
     if CUDA not in ort.get_available_providers():
         pytest.skip("needs onnxruntime-gpu and a GPU")
-    return Backend(provider=CUDA)
+    return shared_backend(provider=CUDA)
 
 
 @pytest.fixture(scope="session")

@@ -34,6 +34,8 @@ class Backend:
         chosen = {"ORT_EXT_ISA": self.instruction_set} if self.instruction_set else {}
         with mock.patch.dict(os.environ, chosen):
             if self.library:
+                # With an allocation for each tensor, a sanitizer sees a step past its end.
+                options.enable_cpu_mem_arena = options.enable_mem_pattern = False
                 options.register_custom_ops_library(self.library)
             else:
                 ort_ext.register(options)

@@ -1,0 +1,54 @@
+"""Loading the library: what it exports and needs, and how registering behaves."""
+
+import gc
+import os
+import subprocess
+
+import onnxruntime as ort
+import pytest
+
+import ort_ext
+from ort_ext.library import describe
+from tests.support.backends import CPU, Backend
+from tests.support.samples import sample
+from tests.support.sessions import RUNTIME_ERRORS, bare_model, feeds_of, node_graph, run
+
+CALL = sample("SegmentReduce")
+MODEL = bare_model(node_graph(CALL.op, CALL.inputs, CALL.attributes))
+
+
+def words_of(*command):
+    arguments = [*command, ort_ext.get_library_path()]
+    return [line.split() for line in subprocess.check_output(arguments, text=True).splitlines()]
+
+
+def test_only_the_entry_points_are_exported():
+    names = {words[-1] for words in words_of("nm", "--dynamic", "--defined-only")}
+    assert {name for name in names if not name.startswith("OrtExt")} == {"RegisterCustomOps"}
+
+
+def test_nothing_but_the_system_libraries_is_needed():
+    needed = {words[-1] for words in words_of("objdump", "-p") if words[:1] == ["NEEDED"]}
+    system = ("libc.", "libm.", "libstdc++.", "libgcc_s.", "libdl.", "librt.", "libpthread.", "ld-")
+    assert needed and all(name.startswith(system) for name in needed), needed
+
+
+def test_registering_twice_is_harmless_and_the_options_may_go():
+    options = ort_ext.register()
+    assert ort_ext.register(options) is options
+    options.register_custom_ops_library(ort_ext.get_library_path())
+    sessions = [ort.InferenceSession(MODEL.SerializeToString(), options, [CPU]) for _ in range(2)]
+    del options, sessions[0]
+    gc.collect()
+    CALL.check_outputs(run(sessions[0], feeds_of(CALL.inputs)))
+
+
+@pytest.mark.parametrize("name", describe()["instruction_sets"])
+def test_the_environment_picks_the_instruction_set(name, monkeypatch):
+    monkeypatch.setitem(os.environ, "ORT_EXT_ISA", name)
+    assert describe()["instruction_set"] == name
+
+
+def test_an_unknown_instruction_set_is_refused():
+    with pytest.raises(RUNTIME_ERRORS, match="ORT_EXT_ISA is 'mmx'"):
+        Backend("mmx").session(MODEL)

@@ -1,0 +1,186 @@
+"""The segment operators, plainly: build every message in float64, then reduce."""
+
+import math
+
+import ml_dtypes
+import numpy as np
+
+from tests.support.references.expected import (
+    Expected,
+    Unspecified,
+    is_float,
+    require,
+    scalar,
+    ulp,
+    widen,
+    working_type,
+)
+
+MAX_SEGMENTS = 2**31 - 1
+REDUCTIONS = ["sum", "prod", "min", "max", "mean", "sqrt_n"]
+COMBINE = {"prod": np.multiply, "min": np.minimum, "max": np.maximum}
+# A sum may be off by this many roundings of the sum of magnitudes, however long it is.
+SUM_ROUNDINGS = 16
+
+
+class TooBig(Exception):
+    """The inputs are valid, but their answer needs more memory than a test may use."""
+
+
+def _numbers(array):
+    return widen(array) if is_float(array.dtype) else array
+
+
+def _wrapped(indices, size):
+    indices = indices.astype(np.int64)
+    require(np.all((indices >= -size) & (indices < size)))
+    return np.where(indices < 0, indices + size, indices)
+
+
+def _resolve_ids(ids, count, negative_ids):
+    """Flat ids, which are negative where a message is dropped, and the number of segments."""
+    require(negative_ids in ("error", "drop", "wrap"))
+    ids = ids.astype(np.int64).ravel()
+    if count is None:
+        require(negative_ids != "wrap")
+        count = int(ids.max(initial=-1)) + 1
+    require(0 <= count <= MAX_SEGMENTS and np.all(ids < count))
+    if negative_ids == "wrap":
+        return _wrapped(ids, count), count
+    require(negative_ids == "drop" or np.all(ids >= 0))
+    return ids, count
+
+
+def _messages(data, ids_shape, indices, weights):
+    """One row a message."""
+    if indices is None:
+        require(data.shape[: len(ids_shape)] == ids_shape)
+    else:
+        require(data.ndim >= 1 and indices.ndim == 1 and indices.shape == ids_shape)
+        data = data[_wrapped(indices, len(data))]
+    messages = _numbers(data)
+    if weights is not None:
+        shape = weights.shape
+        while shape and shape[-1] == 1:
+            shape = shape[:-1]
+        require(data.shape[: len(shape)] == shape)
+        if weights.ndim > data.ndim:
+            raise Unspecified
+        messages = messages * _numbers(weights).reshape(shape + (1,) * (data.ndim - len(shape)))
+    return np.reshape(messages, (math.prod(ids_shape), *data.shape[len(ids_shape) :]))
+
+
+def _fold(combine, messages, ids, count, start):
+    """Combines the messages of each segment; an empty one gets `start`."""
+    if count * max(1, math.prod(messages.shape[1:])) > 2**27:
+        raise TooBig
+    order = np.argsort(ids, kind="stable")[np.sum(ids < 0) :]
+    present, firsts = np.unique(ids[order], return_index=True)
+    out = np.full((count, *messages.shape[1:]), start, messages.dtype)
+    out[present] = combine.reduceat(messages[order], firsts, dtype=messages.dtype)
+    return out
+
+
+def _reduce(messages, ids, count, reduction, dtype, empty="zero"):
+    require(reduction in REDUCTIONS and (is_float(dtype) or reduction != "sqrt_n"))
+    require(empty in ("zero", "extreme"))
+    out = _fold(COMBINE.get(reduction, np.add), messages, ids, count, int(reduction == "prod"))
+    sizes = np.bincount(ids[ids >= 0], minlength=count).reshape(count, *[1] * (out.ndim - 1))
+    if empty == "extreme" and reduction in ("min", "max"):
+        limits = ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+        start = out.dtype.type(limits.max if reduction == "min" else limits.min)
+        out = np.where(sizes > 0, COMBINE[reduction](out, start), start)
+    divisor = np.maximum(sizes, 1)
+    if not is_float(dtype):
+        if reduction == "mean":
+            out = (out - np.fmod(out, divisor)) // divisor
+        return Expected(out.astype(dtype), dtype)
+
+    if reduction in COMBINE:
+        slack = abs(out) * (sizes if reduction == "prod" else 0.5)
+    else:
+        divisor = {"sum": 1, "mean": divisor, "sqrt_n": np.sqrt(divisor)}[reduction]
+        magnitudes = _fold(np.add, abs(messages), ids, count, 0)
+        out, slack = out / divisor, magnitudes / divisor * np.minimum(sizes + 1, SUM_ROUNDINGS)
+    return _rounded_once(out, dtype, slack)
+
+
+def _rounded_once(exact, dtype, slack):
+    """Allows `slack` times the precision of the working type, then one rounding to `dtype`."""
+    unit = slack * np.finfo(working_type(dtype)).eps + ulp(exact, dtype) / 2
+    return Expected(exact, dtype, unit)
+
+
+def segment_reduce(
+    data,
+    segment_ids,
+    num_segments=None,
+    indices=None,
+    weights=None,
+    reduction="sum",
+    negative_ids="error",
+    empty="zero",
+):
+    count = None if num_segments is None else scalar(num_segments)
+    ids, count = _resolve_ids(segment_ids, count, negative_ids)
+    messages = _messages(data, segment_ids.shape, indices, weights)
+    return _reduce(messages, ids, count, reduction, data.dtype, empty)
+
+
+def scatter_reduce(
+    base,
+    segment_ids,
+    data,
+    indices=None,
+    weights=None,
+    reduction="sum",
+    include_self=1,
+    negative_ids="error",
+):
+    require(base.ndim >= 1 and reduction != "sqrt_n")
+    if include_self not in (0, 1):
+        raise Unspecified
+    ids, count = _resolve_ids(segment_ids, len(base), negative_ids)
+    messages = _messages(data, segment_ids.shape, indices, weights)
+    require(messages.shape[1:] == base.shape[1:])
+    own = np.arange(count) if include_self else np.setdiff1d(np.arange(count), ids)
+    messages = np.concatenate([_numbers(base)[own], messages])
+    return _reduce(messages, np.concatenate([own, ids]), count, reduction, base.dtype)
+
+
+def embedding_bag(
+    table, indices, offsets, weights=None, reduction="sum", include_last_offset=0, padding_idx=None
+):
+    require(table.ndim >= 1 and indices.ndim == 1 and offsets.ndim == 1)
+    if include_last_offset not in (0, 1) or (len(offsets) == 0 and len(indices) > 0):
+        raise Unspecified
+    bounds = offsets.astype(np.int64)
+    require(np.all((bounds >= 0) & (bounds <= len(indices))))
+    bounds = bounds if include_last_offset else np.append(bounds, len(indices))
+    require(len(bounds) > 0 and bounds[0] == 0 and np.all(np.diff(bounds) >= 0))
+    bags = len(bounds) - 1
+    ids = np.full(len(indices), -1)
+    ids[: bounds[-1]] = np.repeat(np.arange(bags), np.diff(bounds))
+    if padding_idx is not None:
+        ids[_wrapped(indices, len(table)) == _wrapped(np.array(padding_idx), len(table))] = -1
+    messages = _messages(table, indices.shape, indices, weights)
+    return _reduce(messages, ids, bags, reduction, table.dtype)
+
+
+def segment_softmax(scores, segment_ids, num_segments=None, negative_ids="error"):
+    if segment_ids.ndim != 1:
+        raise Unspecified
+    count = None if num_segments is None else scalar(num_segments)
+    ids, _ = _resolve_ids(segment_ids, count, negative_ids)
+    rows, kept = _messages(scores, segment_ids.shape, None, None), ids >= 0
+    present, ids = np.unique(ids[kept], return_inverse=True)
+    shifted = rows[kept] - _fold(np.maximum, rows[kept], ids, len(present), 0)[ids]
+    powers = np.exp(shifted)
+    sums = _fold(np.add, powers.astype(np.longdouble), ids, len(present), 0).astype(np.float64)
+    exact, slack = np.zeros_like(rows), np.zeros_like(rows)
+    exact[kept] = powers / sums[ids]
+    # Rounding the shifted score costs in proportion to its size. Underflow may give 0.
+    info = np.finfo(working_type(scores.dtype))
+    slack[kept] = exact[kept] * (2 * SUM_ROUNDINGS + np.minimum(-shifted, 1000))
+    slack[kept] += np.where(np.isneginf(shifted), 0, info.smallest_normal / info.eps)
+    return _rounded_once(exact, scores.dtype, slack)
