@@ -1,7 +1,6 @@
 """Loading the library: what it exports and needs, and how registering behaves."""
 
 import gc
-import os
 import subprocess
 
 import onnxruntime as ort
@@ -45,7 +44,7 @@ def test_registering_twice_is_harmless_and_the_options_may_go():
 
 @pytest.mark.parametrize("name", describe()["instruction_sets"])
 def test_the_environment_picks_the_instruction_set(name, monkeypatch):
-    monkeypatch.setitem(os.environ, "ORT_EXT_ISA", name)
+    monkeypatch.setenv("ORT_EXT_ISA", name)
     assert describe()["instruction_set"] == name
 
 

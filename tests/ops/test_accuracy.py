@@ -59,7 +59,9 @@ def snake_calls(op, leading, x):
 @lru_cache(1)
 def sweep_calls(op, dtype, points=POINTS):
     x = sweep(dtype, points)
-    leading = [normal(x.shape, dtype, seed=1)] if op.endswith("Grad") else []
+    # A large dy, as loss scaling gives, lifts a slope from below the normal range into it.
+    scales = 2.0 ** np.random.default_rng(0).integers(-4, 14, x.shape)
+    leading = [normal(x.shape, dtype, 1, scales)] if op.endswith("Grad") else []
     if op.startswith("Snake"):
         return snake_calls(op, leading, x)
     variants = ACTIVATIONS[op.removesuffix("Grad")].variants

@@ -1,11 +1,10 @@
 """The places where our kernels run: an instruction set, a GPU, or another build of the library."""
 
-import os
 from dataclasses import dataclass, field
-from unittest import mock
 
 import numpy as np
 import onnxruntime as ort
+import pytest
 
 import ort_ext
 from tests.support.sessions import (
@@ -31,8 +30,9 @@ class Backend:
 
     def session(self, model, threads=1, options=None):
         options = options or session_options(threads)
-        chosen = {"ORT_EXT_ISA": self.instruction_set} if self.instruction_set else {}
-        with mock.patch.dict(os.environ, chosen):
+        with pytest.MonkeyPatch.context() as patch:
+            if self.instruction_set:
+                patch.setenv("ORT_EXT_ISA", self.instruction_set)
             if self.library:
                 # With an allocation for each tensor, a sanitizer sees a step past its end.
                 options.enable_cpu_mem_arena = options.enable_mem_pattern = False
