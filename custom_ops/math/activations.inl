@@ -4,10 +4,10 @@
 // range. Where a slope can underflow, dy is multiplied by its square root twice, since the product
 // may be a normal number although the slope is not.
 
-// dy where the activation is the identity, else 0; NaN if dy or x is.
+// dy times a slope that is 1 where `open` and 0 elsewhere; NaN if x is.
 template <class Mask, class V>
 ORT_EXT_INLINE V pass_where(Mask open, V dy, V x) {
-  return select(either_is_nan(dy, x), V(kNaN<Lane<V>>), select(open, dy, V(0)));
+  return dy * select(open, V(1), select(is_nan(x), x, V(0)));
 }
 
 struct Lisht {
@@ -89,6 +89,8 @@ struct Relu6 {
 struct HardSigmoid {
   static constexpr const char* kName = "HardSigmoid";
   float alpha, beta;
+  float kinks32[2];
+  double kinks64[2];
 
   template <class V>
   ORT_EXT_INLINE V value(V x) const {
@@ -97,8 +99,29 @@ struct HardSigmoid {
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    const V line = mul_add(V(alpha), x, V(beta));
-    return pass_where((line > V(0)) & (line < V(1)), dy * V(alpha), x);
+    const V low = by_precision<V>(kinks32[0], kinks64[0]);
+    const V high = by_precision<V>(kinks32[1], kinks64[1]);
+    return pass_where((x > low) & (x < high), dy, x) * V(alpha);
+  }
+
+  void prepare() {
+    if (alpha == 0) return;
+    find_kinks(kinks32);
+    find_kinks(kinks64);
+  }
+
+  // The nearest x on either side of the slope. Rounding alpha x + beta would misplace them.
+  template <class T>
+  void find_kinks(T (&kinks)[2]) const {
+    for (const int level : {0, 1}) {
+      const bool is_upper = (level == 1) == (alpha > 0);
+      const double a = alpha, b = double{beta} - level;
+      const auto nearest = static_cast<T>(-b / a);
+      const double line = ::fma(a, double{nearest}, b);
+      const bool on_slope = level == 0 ? line > 0 : line < 0;
+      const T outward = is_upper ? kInfinity<T> : -kInfinity<T>;
+      kinks[is_upper] = on_slope ? std::nextafter(nearest, outward) : nearest;
+    }
   }
 };
 

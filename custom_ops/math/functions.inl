@@ -105,13 +105,14 @@ struct QuarterTurns {
   V rounded;  // k is in its lowest bits.
   V rest;
 
-  // pi/2 is taken in three parts; k times either of the first two is exact unless too_large(z).
+  // pi/2 is taken in four parts; k times any of the first three is exact unless too_large(z).
   ORT_EXT_INLINE explicit QuarterTurns(V z)
       : rounded(mul_add(z, V(0.63661977236758134), rounder<V>())), rest(z) {
     const V k = rounded - rounder<V>();
     rest = mul_add(k, by_precision<V>(-0x1.92p0, -0x1.921fb544p0), rest);
     rest = mul_add(k, by_precision<V>(-0x1.fb4p-12, -0x1.0b4611a6p-34), rest);
-    rest = mul_add(k, by_precision<V>(-0x1.4442d2p-24, -0x1.3198a2e037073p-69), rest);
+    rest = mul_add(k, by_precision<V>(-0x1.444p-24, -0x1.3198a2ep-69), rest);
+    rest = mul_add(k, by_precision<V>(-0x1.68c234p-39, -0x1.b839a252049c1p-104), rest);
   }
 
   ORT_EXT_INLINE auto is_odd() const { return lowest_bit_is_set(rounded); }

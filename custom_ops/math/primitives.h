@@ -10,7 +10,7 @@
 
 #include <math.h>
 
-#include <cfloat>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <limits>

@@ -16,17 +16,16 @@ ElementwisePlan plan_activation(const Context& context);
 // The same, after dy.
 ElementwisePlan plan_activation_gradient(const Context& context);
 
-// A formula's members are its operator's float attributes, in the schema's order.
+// A formula's first members are its operator's float attributes, in the schema's order. It may
+// derive more from them in prepare().
 template <class Formula>
 Formula formula_from(const Attributes& attributes) {
   Formula formula{};
-  if constexpr (!std::is_empty_v<Formula>) {
-    float members[sizeof(Formula) / sizeof(float)];
-    for (size_t i = 0; i < std::size(members); ++i) {
-      members[i] = std::get<float>(attributes.values.at(i));
-    }
-    std::memcpy(&formula, members, sizeof(Formula));
+  for (size_t i = 0; i < sizeof(Formula) / sizeof(float) && i < attributes.values.size(); ++i) {
+    const float value = std::get<float>(attributes.values[i]);
+    std::memcpy(reinterpret_cast<char*>(&formula) + i * sizeof(float), &value, sizeof(float));
   }
+  if constexpr (requires { formula.prepare(); }) formula.prepare();
   return formula;
 }
 

@@ -29,11 +29,12 @@ StaticInput read_input(OrtShapeInferContext* node, size_t index, DimensionNames&
   ONNXTensorElementDataType type;
   check(api().GetTensorElementType(info, &type));
   if (type == ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED) return {};
-  if (!api().TensorTypeAndShape_HasShape(info)) return {true, std::nullopt};
 
+  // An unknown rank looks like rank 0 here, even to TensorTypeAndShape_HasShape.
   Shape shape = shape_of(info);
+  if (shape.empty()) return {true, std::nullopt};
   std::vector<const char*> given(shape.size());
-  if (!shape.empty()) check(api().GetSymbolicDimensions(info, given.data(), given.size()));
+  check(api().GetSymbolicDimensions(info, given.data(), given.size()));
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] < 0) shape[axis] = names.code_for(given[axis]);
   }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "cpu/segments/indices.h"
 #include "cpu/segments/rows.h"
@@ -78,6 +79,7 @@ class Table {
           return;
         }
         scatter(part, segments, count, staged.rows);
+        if (at / kFoldEvery != (at + count) / kFoldEvery) fold_hot_rows(part);
       }
       fold_hot_rows(part);
     });
@@ -113,6 +115,8 @@ class Table {
   }
 
  private:
+  static constexpr int64_t kFoldEvery = 2048;  // Messages.
+
   void clear(int64_t part) const {
     fill(row(0, part), layout_.rows * layout_.stride, Reducer::template identity<Number>());
     if (counts_) fill(counts_ + part * part_rows_, layout_.rows, 0);
@@ -157,11 +161,18 @@ class Table {
     }
   }
 
+  // Empties the spare rows into the hot segment's. Doing so often keeps its sum accurate.
   void fold_hot_rows(int64_t part) const {
-    for (int64_t spare = plan_.segments.count + 1; spare < layout_.rows; ++spare) {
-      combine_into<Reducer>(row(layout_.hot_segment, part), row(spare, part), layout_.stride);
-      if (!counts_) continue;
-      counts_[part * part_rows_ + layout_.hot_segment] += counts_[part * part_rows_ + spare];
+    if (layout_.hot_segment < 0) return;
+    const int64_t spare = plan_.segments.count + 1, stride = layout_.stride;
+    for (int half = TableLayout::kHotRows / 2; half > 0; half /= 2) {
+      combine_into<Reducer>(row(spare, part), row(spare + half, part), half * stride);
+    }
+    combine_into<Reducer>(row(layout_.hot_segment, part), row(spare, part), stride);
+    fill(row(spare, part), TableLayout::kHotRows * stride, Reducer::template identity<Number>());
+    for (int64_t i = spare; counts_ && i < layout_.rows; ++i) {
+      uint32_t* counts = counts_ + part * part_rows_;
+      counts[layout_.hot_segment] += std::exchange(counts[i], 0);
     }
   }
 

@@ -1,0 +1,1 @@
+"""Times ort-ext beside every installed peer. Run `python -m benchmarks --help`."""
