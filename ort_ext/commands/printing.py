@@ -1,0 +1,59 @@
+"""Prints a report and a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from ort_ext.commands.comparison import Comparison
+from ort_ext.rewrite.report import Report, by_message, name_some
+
+
+def say(message: str) -> None:
+    """Names in a model are the user's text: control characters in them are shown, not obeyed."""
+    print(_printable(message))
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def _table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for index, header in enumerate(headers):
+        table.add_column(header, justify="right" if index else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(_printable(str(cell))) for cell in row))
+    Console().print(table)
+    print()
+
+
+def print_report(report: Report) -> None:
+    if report.replaced:
+        _table(["Replaced", "Times"], report.replaced.items())
+    else:
+        say("Nothing was replaced.")
+    if report.operators:
+        _table(["Our operators in the model", "Nodes"], sorted(report.operators.items()))
+    for label, findings in (("Left", report.left), ("Warning", report.faults)):
+        for message, nodes in by_message(findings).items():
+            say(f"{label}: {name_some(nodes)}: {message}")
+    for note in report.notes:
+        say(f"Note: {note}")
+
+
+def print_comparison(comparison: Comparison) -> None:
+    if comparison.differences:
+        rows = (
+            (d.output, f"{d.distance:.1e}", f"{d.tolerance:.0e}", "yes" if d.is_allowed else "NO")
+            for d in comparison.differences
+        )
+        _table(["Output", "Relative error", "Allowed", "Agrees"], rows)
+    else:
+        say("Not comparable: the original model gives different outputs from run to run.")
+    before, after = comparison.seconds_before, comparison.seconds_after
+    times = [f"{before * 1e3:,.3f} ms", f"{after * 1e3:,.3f} ms", f"{before / after:.1f}x"]
+    _table(["Time", "Before", "After", "Speed-up"], [["One run", *times]])

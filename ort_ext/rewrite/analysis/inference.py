@@ -1,0 +1,86 @@
+"""The table of inference steps, and the fall-back to onnx's own inference."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+
+import onnx
+import onnx_ir as ir
+
+from ort_ext.rewrite.analysis.sizes import Size, Symbol, unknown
+from ort_ext.rewrite.analysis.terms import Term
+
+# A step fills in what it can prove of a term, or returns an earlier term that equals it.
+Step = Callable[[Term], Term | None]
+STEPS: dict[str, Step] = {}
+
+# onnx's inference gives every operator's types and ranks. Its sizes are used only for these:
+# elsewhere (pooling, STFT, Resize) it has disagreed with runtimes.
+_TRUSTED_SIZES = frozenset(
+    "ArgMax ArgMin BatchNormalization Compress Conv ConvTranspose DequantizeLinear Dropout GRU "  # noqa: SIM905
+    "GlobalAveragePool GlobalMaxPool GroupNormalization InstanceNormalization IsInf IsNaN LSTM "
+    "LayerNormalization MatMul NonZero Pad QuantizeLinear RMSNormalization RNN Split TopK".split()
+)
+_KEEP_CHANNELS = frozenset(["AveragePool", "LpPool", "MaxPool"])
+
+
+def infers(ops: str) -> Callable[[Step], Step]:
+    def register(step: Step) -> Step:
+        STEPS.update(dict.fromkeys(ops.split(), step))
+        return step
+
+    return register
+
+
+def set_shape(term: Term, dims: Iterable[Size | None]) -> None:
+    """Sets the shape, with a new symbol for each unknown size."""
+    term.shape = tuple(
+        unknown(Symbol(term, axis)) if size is None else size for axis, size in enumerate(dims)
+    )
+
+
+@functools.cache
+def _schema(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op, opset, domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def infer_with_onnx(node: ir.Node, opset: int, outputs: Sequence[Term]) -> None:
+    """Fills in `outputs` from the operator's schema, if onnx has one."""
+    schema = _schema(node.op_type, opset, node.domain)
+    inputs = outputs[0].inputs
+    if schema is None or any(term and not term.dtype for term in inputs):
+        return
+    symbols: dict[Size, str] = {}
+
+    def spell(size: Size) -> int | str:
+        return size if isinstance(size, int) else symbols.setdefault(size, f"s{len(symbols)}")
+
+    types, constants = {}, {}
+    for value, term in zip(node.inputs, inputs, strict=True):
+        if value is not None and value.name:
+            dims = None if term.shape is None else list(map(spell, term.shape))
+            types[value.name] = onnx.helper.make_tensor_type_proto(term.dtype, dims)
+            if term.elements is not None and (array := term.array) is not None:
+                constants[value.name] = onnx.numpy_helper.from_array(array)
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(
+            schema, ir.serde.serialize_node(node), types, constants
+        )
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, KeyError):
+        return
+    sizes = {name: size for size, name in symbols.items()}
+    for term in outputs:
+        result = inferred.get(term.value.name or "", onnx.TypeProto()).tensor_type
+        term.dtype = ir.DataType(result.elem_type)
+        if result.HasField("shape"):
+            found = [
+                dim.dim_value if dim.HasField("dim_value") else sizes.get(dim.dim_param)
+                for dim in result.shape.dim
+            ]
+            all_trusted = term.ours or term.op in _TRUSTED_SIZES
+            trusted = len(found) if all_trusted else 2 * (term.op in _KEEP_CHANNELS)
+            set_shape(term, [size if i < trusted else None for i, size in enumerate(found)])

@@ -1,0 +1,242 @@
+"""Inference for operators that measure, move or repeat elements."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from onnx_ir import DataType, ExternalTensor
+
+from ort_ext.rewrite.analysis.inference import infers, set_shape
+from ort_ext.rewrite.analysis.sizes import (
+    Size,
+    broadcast_shapes,
+    divide,
+    is_natural,
+    product,
+)
+from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, INTEGERS, Term, UnprovedError
+
+TO_THE_END = 2**63 - 1
+
+
+def _requested(shape: Term) -> list[Size | None]:
+    """The entries of a shape vector, with None for those that are unknown."""
+    if shape.elements is not None:
+        return list(shape.elements)
+    (rank,) = shape.dims
+    if not isinstance(rank, int):
+        raise UnprovedError("the rank is known only at run time")
+    return [None] * rank
+
+
+def _rearrange(t: Term, dims: Iterable[Size | None]) -> Term | None:
+    """`t` has the elements of its first input, in the same order."""
+    source = t[0]
+    set_shape(t, dims)
+    t.elements = source.elements if t.rank < 2 else None
+    t.computed_fill = source.fill
+    t.reshaped_from = source.reshaped_from or source
+    return next((same for same in (t.reshaped_from, source) if same.shape == t.shape), None)
+
+
+@infers("Identity")
+def _identity(t: Term) -> Term:
+    return t[0]
+
+
+@infers("Shape")
+def _shape(t: Term) -> None:
+    t.dtype = DataType.INT64
+    set_shape(t, [None])
+    t.elements = t[0].dims[t.get("start", 0) : t.get("end")]
+    t.shape = (len(t.elements),)
+
+
+@infers("Size")
+def _size(t: Term) -> None:
+    t.dtype, t.shape = DataType.INT64, ()
+    t.elements = (product(t[0].dims),)
+
+
+@infers("Reshape")
+def _reshape(t: Term) -> Term | None:
+    old, dims = t[0].shape, _requested(t[1])
+    for axis, size in enumerate(dims):
+        if size is None or size == -1:
+            continue
+        copies = not t.get("allowzero") and (old is None or axis < len(old))
+        copied = old[axis] if old and copies else None
+        if size == 0 and copies:
+            dims[axis] = copied
+        elif not isinstance(size, int) and (not is_natural(size) or (copies and size != copied)):
+            # At run time it might be -1, or a 0 that copies another size.
+            dims[axis] = None
+    if -1 in dims:
+        others = [size for size in dims if size is not None and size != -1]
+        known = old is not None and len(others) == len(dims) - 1
+        dims[dims.index(-1)] = divide(product(t[0].dims), product(others)) if known else None
+    return _rearrange(t, dims)
+
+
+@infers("Flatten")
+def _flatten(t: Term) -> Term | None:
+    axis, dims = t.get("axis", 1), t[0].dims
+    return _rearrange(t, [product(dims[:axis]), product(dims[axis:])])
+
+
+@infers("Squeeze")
+def _squeeze(t: Term) -> Term | None:
+    dims = t[0].dims
+    if t[1] and t[1].ints:
+        axes = set(map(t[0].axis, t[1].ints))
+    elif not t[1] and all(isinstance(size, int) for size in dims):
+        axes = {axis for axis, size in enumerate(dims) if size == 1}
+    else:
+        return None
+    return _rearrange(t, [size for axis, size in enumerate(dims) if axis not in axes])
+
+
+@infers("Unsqueeze")
+def _unsqueeze(t: Term) -> Term | None:
+    axes = range(t[0].rank + len(t[1].ints))
+    dims = list(t[0].dims)
+    for axis in sorted(axes[axis] for axis in t[1].ints):
+        dims.insert(axis, 1)
+    return _rearrange(t, dims)
+
+
+def permutation(transpose: Term) -> list[int]:
+    return list(transpose.get("perm") or reversed(range(transpose[0].rank)))
+
+
+@infers("Transpose")
+def _transpose(t: Term) -> Term | None:
+    order, source = permutation(t), t[0]
+    if source.op == "Transpose":
+        combined = [permutation(source)[axis] for axis in order]
+        if combined == sorted(combined):
+            return source[0]
+    t.shape = tuple(source.dims[axis] for axis in order)
+    moved = [axis for axis in order if source.dims[axis] != 1]
+    if moved == sorted(moved):
+        return _rearrange(t, t.shape)
+    t.computed_fill = source.fill
+    return None
+
+
+@infers("Expand")
+def _expand(t: Term) -> Term | None:
+    source = t[0]
+    t.computed_fill = source.fill
+    if t[1].elements is not None:
+        t.shape = broadcast_shapes(source.dims, t[1].elements)
+    else:
+        rank = max(source.rank, len(_requested(t[1])))
+        dims = [*[1] * (rank - source.rank), *source.dims]
+        set_shape(t, [size if isinstance(size, int) and size != 1 else None for size in dims])
+    repeats_nothing = t.shape == (*[1] * (t.rank - source.rank), *source.dims)
+    return _rearrange(t, t.dims) if repeats_nothing else None
+
+
+@infers("Tile")
+def _tile(t: Term) -> Term | None:
+    t.computed_fill = t[0].fill
+    repeats = zip(t[0].dims, _requested(t[1]), strict=True)
+    set_shape(t, [None if count is None else size * count for size, count in repeats])
+    return t[0] if t.shape == t[0].shape else None
+
+
+@infers("ConstantOfShape")
+def _constant_of_shape(t: Term) -> None:
+    value = t.get("value")
+    t.dtype = DataType.FLOAT if value is None else value.dtype
+    if value is None:
+        t.computed_fill = 0.0
+    elif t.dtype in FLOATS | EXACT and not isinstance(value, ExternalTensor):
+        t.computed_fill = Term(t.value, dtype=t.dtype, tensor=value).fill
+    set_shape(t, _requested(t[0]))
+
+
+@infers("Range")
+def _range(t: Term) -> None:
+    set_shape(t, [None])
+    (start,), (limit,), (step,) = (operand.sizes for operand in t.inputs)
+    count = divide(limit - start, step)
+    if count is not None and is_natural(count):
+        t.shape = (count,)
+
+
+@infers("Concat")
+def _concat(t: Term) -> Term | None:
+    if len(t.inputs) == 1:
+        return t[0]
+    axis = t[0].axis(t.get("axis", 0))
+    # The runtime lets an empty input have any other sizes, so those must all agree.
+    columns = list(zip(*(part.dims for part in t.inputs), strict=True))
+    dims: list[Size | None] = [sizes[0] if len(set(sizes)) == 1 else None for sizes in columns]
+    dims[axis] = sum(columns[axis], start=0)
+    set_shape(t, dims)
+    if t.dtype in INTEGERS:
+        t.elements = tuple(size for part in t.inputs for size in part.sizes)
+    return None
+
+
+def _sliced(size: Size, start: Size, end: Size, step: Size) -> Size | None:
+    if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
+        return len(range(size)[start:end:step]) if isinstance(step, int) and step > 0 else None
+    end = size if end == TO_THE_END else end
+    in_order = all(map(is_natural, (start, end - start, size - end)))
+    return end - start if step == 1 and in_order else None
+
+
+@infers("Slice")
+def _slice(t: Term) -> Term | None:
+    source = t[0]
+    t.computed_fill = source.computed_fill
+    set_shape(t, [None] * source.rank)
+    starts, ends = _requested(t[1]), _requested(t[2])
+    axes = t[3].ints if t[3] else range(len(starts))
+    steps = t[4].ints if t[4] else [1] * len(starts)
+    dims: list[Size | None] = list(source.dims)
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        known = start is not None and end is not None
+        dims[axis] = _sliced(source.dims[axis], start or 0, end or 0, step) if known else None
+    set_shape(t, dims)
+    if t.shape == source.shape:
+        return source
+    if source.elements is not None and steps[0] > 0:
+        t.elements = source.elements[t[1].ints[0] : t[2].ints[0] : steps[0]]
+    return None
+
+
+@infers("Gather")
+def _gather(t: Term) -> None:
+    source, indices = t.inputs
+    axis = source.axis(t.get("axis", 0))
+    t.shape = (*source.dims[:axis], *indices.dims, *source.dims[axis + 1 :])
+    if source.elements is not None and t.rank < 2:
+        t.elements = tuple(source.elements[index] for index in indices.ints)
+
+
+@infers("GatherElements")
+def _gather_elements(t: Term) -> None:
+    t.shape = t[1].dims
+
+
+@infers("GatherND")
+def _gather_nd(t: Term) -> None:
+    *leading, depth = t[1].dims
+    if isinstance(depth, int):
+        t.shape = (*leading, *t[0].dims[t.get("batch_dims", 0) + depth :])
+
+
+@infers("SegmentReduce")
+def _segment_reduce(t: Term) -> None:
+    data, ids, count, indices = t[0], t[1], t[2], t[3]
+    rows = count.elements[0] if count.elements else None
+    set_shape(t, [rows, *data.dims[1 if indices else ids.rank :]])
+
+
+@infers("EmbeddingBag")
+def _embedding_bag(t: Term) -> None:
+    t.shape = (t[2].dims[0] - t.get("include_last_offset", 0), *t[0].dims[1:])

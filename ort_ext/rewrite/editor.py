@@ -1,0 +1,212 @@
+"""Adds and replaces nodes while keeping the analysis true."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from ort_ext.rewrite.analysis.analyzer import Analyzer, subgraphs
+from ort_ext.rewrite.analysis.sizes import Size, Symbol, parts
+from ort_ext.rewrite.analysis.terms import ABSENT, Term
+from ort_ext.schema import DOMAIN
+
+
+class Editor:
+    """New nodes go before `cursor`. Those that end up unread are removed by `sweep_up`.
+
+    Asking for a node that does nothing, or that is already there, gives the existing term, so a
+    rule may build a value just to compare it with another.
+    """
+
+    cursor: ir.Node
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self.terms = Analyzer(model)
+        self._has_replaced = False
+        self._released: set[ir.Value] = set()
+        self._created: set[ir.Value] = set()
+        self._serials = itertools.count()
+
+    def op(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
+        """A standard operator."""
+        return self.terms[self._insert("", op_type, inputs, attributes)]
+
+    def ours(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
+        return self.terms[self._insert(DOMAIN, op_type, inputs, attributes)]
+
+    def constant(self, content: npt.ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> Term:
+        return self.op("Constant", value=ir.tensor(np.array(content, dtype.numpy())))
+
+    def sizes(self, sizes: Iterable[Size]) -> Term:
+        """An int64 vector that holds `sizes`, read from where each first arose."""
+        sizes = list(sizes)
+        if all(isinstance(size, int) for size in sizes):
+            return self.constant(np.array(sizes))
+        return self.op("Concat", *map(self._size, sizes), axis=0)
+
+    def cast(self, term: Term, dtype: ir.DataType) -> Term:
+        return self.op("Cast", term, to=int(dtype))
+
+    def reshape(self, term: Term, dims: Iterable[Size]) -> Term:
+        dims = list(dims)
+        if term.shape == tuple(dims):
+            return term
+        dynamic = [size for size in dims if not isinstance(size, int)]
+        if 0 not in dims and len(dynamic) <= 1:
+            return self.op("Reshape", term, self.sizes(-1 if n in dynamic else n for n in dims))
+        return self.op("Reshape", term, self.sizes(dims), allowzero=1)
+
+    def flatten(self, term: Term) -> Term:
+        return self.op("Reshape", term, self.constant([-1]))
+
+    def expand(self, term: Term, dims: Iterable[Size]) -> Term:
+        dims = tuple(dims)
+        return term if term.shape == dims else self.op("Expand", term, self.sizes(dims))
+
+    def branch(self, term: Term, name: str) -> Term:
+        """What the branch `name` of an If gives for its output `term`."""
+        return self.terms[term.get(name).outputs[term.value.index()]]
+
+    def readers(self, term: Term) -> list[Term]:
+        """The terms made from the elements of `term`. An output of a graph counts as `ABSENT`."""
+        found, pending = [], [term.value]
+        while pending:
+            value = pending.pop()
+            found += [ABSENT] if value.is_graph_output() else []
+            for node in value.consumers():
+                result = self.terms.get(node.outputs[0])
+                if result is term:
+                    pending.append(node.outputs[0])
+                elif node.op_type not in ("Shape", "Size"):
+                    found.append(result or ABSENT)
+        return found
+
+    def is_private(self, inner: Iterable[Term], root: Term) -> bool:
+        """Whether replacing `root` saves the work of `inner`: nothing else reads them."""
+        group = {*inner, root}
+        return all(group.issuperset(self.readers(term)) for term in group - {root})
+
+    def is_unread_addition(self, term: Term) -> bool:
+        """Whether `term` was added to the cursor's graph and nothing reads it yet."""
+        value = term.value
+        return value in self._created and value.graph is self.cursor.graph and not _is_read(value)
+
+    def can_become(self, term: Term, output: ir.Value) -> bool:
+        """Whether `term` can take the place of a graph's output, with no copy."""
+        producer = term.value.producer()
+        is_free = producer is not None and not term.value.is_graph_output()
+        return is_free and term.value.graph is output.graph
+
+    def replace(self, old: ir.Value, new: Term) -> None:
+        """Makes every reader of `old` read `new`."""
+        value = new.value
+        if (replaced := self.terms[old]).value is old:
+            self.terms.forget(replaced)
+        if old.is_graph_output():
+            if not self.can_become(new, old):
+                value = self._insert("", "Identity", [new], {})
+            value.name, value.type, value.shape = old.name, old.type, old.shape
+            value.doc_string = old.doc_string
+            value.metadata_props.update(old.metadata_props)
+            old.name = self._new_name("Unread")
+        old.replace_all_uses_with(value, replace_graph_outputs=True)
+        self._has_replaced = True
+        # Removed at once, so that it no longer counts as a reader of its inputs.
+        self._remove_if_unread(self.cursor)
+
+    def sweep_up(self) -> None:
+        """Removes unread nodes and their initializers; if nothing was replaced, only our own."""
+        if self._created or self._has_replaced:
+            self._sweep_up(self.model.graph)
+        for value in self._released:
+            if value.graph is not None and not (_is_read(value) or value.is_graph_input()):
+                del value.graph.initializers[value.name or ""]
+
+    def _sweep_up(self, graph: ir.Graph) -> None:
+        for node in reversed(graph):
+            may_go = self._has_replaced or not self._created.isdisjoint(node.outputs)
+            if not (may_go and self._remove_if_unread(node)):
+                for subgraph in subgraphs(node):
+                    self._sweep_up(subgraph)
+
+    def _remove_if_unread(self, node: ir.Node) -> bool:
+        if node.graph is None or any(map(_is_read, node.outputs)):
+            return False
+        for inner in _with_inner_nodes(node):
+            for index, value in enumerate(inner.inputs):
+                if value is not None:
+                    inner.replace_input_with(index, None)
+                    self._released.update([value] if value.is_initializer() else [])
+        node.graph.remove(node)
+        return True
+
+    @functools.cached_property
+    def _taken_names(self) -> set[str | None]:
+        names: set[str | None] = set()
+        for graph in self.model.graphs():
+            names.update(graph.initializers, (value.name for value in graph.inputs))
+            for node in graph:
+                names.update([node.name], (value.name for value in node.outputs))
+        return names
+
+    def _new_name(self, stem: str) -> str:
+        names = (f"{stem}_{serial}" for serial in self._serials)
+        return next(name for name in names if name not in self._taken_names)
+
+    def _insert(
+        self, domain: str, op_type: str, inputs: Iterable[Term], attributes: dict[str, Any]
+    ) -> ir.Value:
+        values = [term.value if term else None for term in inputs]
+        while values and values[-1] is None:
+            values.pop()
+        name = self._new_name(op_type)
+        output = ir.Value(name=name)
+        node = ir.node(op_type, values, attributes, domain=domain, outputs=[output], name=name)
+        self.cursor.prepend(node)
+        self.terms.add(node)
+        if self.terms[output].dtype:
+            output.dtype = self.terms[output].dtype
+        self._created.add(output)
+        if self.terms[output].value is not output and op_type != "Identity":
+            self._remove_if_unread(node)
+        return output
+
+    def _size(self, size: Size) -> Term:
+        def combine(op_type: str, operands: Iterable[Term]) -> Term:
+            return functools.reduce(functools.partial(self.op, op_type), operands)
+
+        if isinstance(size, int):
+            return self.constant([size])
+        products = (
+            combine("Mul", [*map(self._symbol, symbols), self.constant([factor])])
+            for symbols, factor in parts(size)
+        )
+        return combine("Add", products)
+
+    def _symbol(self, symbol: Symbol) -> Term:
+        if symbol.origin is None:
+            result, *others = map(self._size, symbol.broadcast)
+            for other in others:
+                is_one = self.op("Equal", result, self.constant([1]))
+                result = self.op("Where", is_one, other, result)
+            return result
+        if symbol.axis is None:
+            return self.flatten(self.cast(symbol.origin, ir.DataType.INT64))
+        return self.op("Gather", self.op("Shape", symbol.origin), self.constant([symbol.axis]))
+
+
+def _is_read(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(value.uses())
+
+
+def _with_inner_nodes(node: ir.Node) -> Iterator[ir.Node]:
+    yield node
+    for graph in subgraphs(node):
+        yield from graph.all_nodes()

@@ -1,0 +1,86 @@
+"""The segment operators take over the Gather and the Mul that make their messages."""
+
+from __future__ import annotations
+
+from ort_ext.rewrite.analysis.terms import ABSENT, Term
+from ort_ext.rewrite.editor import Editor
+from ort_ext.rewrite.rule import Stage, rule
+from ort_ext.rewrite.rules.reduction import REDUCTIONS, Reduction
+from ort_ext.rewrite.rules.views import gathered_rows, with_rank
+
+
+def _is_prefix(weights: Term, messages: Term) -> bool:
+    """Whether, after the first axis, `weights` has the messages' sizes and then only ones."""
+    sizes = list(weights.dims[1:])
+    while sizes and sizes[-1] == 1:
+        sizes.pop()
+    return tuple(sizes) == messages.dims[1 : 1 + len(sizes)]
+
+
+def weighted_rows(editor: Editor, messages: Term) -> tuple[Term, Term] | None:
+    """The rows and the weights, in a shape that our operators take, whose product is `messages`."""
+    if messages.op != "Mul" or not messages.shape:
+        return None
+    length = messages.dims[0]
+    factors = sorted(messages.inputs, key=lambda factor: gathered_rows(editor, factor) is None)
+    for rows, weights in (factors, factors[::-1]):
+        if rows.rank != messages.rank or rows.dims[1:] != messages.dims[1:]:
+            continue
+        weights = with_rank(editor, weights, messages.rank)
+        if not _is_prefix(weights, messages):
+            continue
+        if rows.dims[0] != length:
+            # One gathered row may be broadcast to all messages: stretch its index instead.
+            if (gathered := gathered_rows(editor, rows)) is None:
+                continue
+            rows = editor.op("Gather", gathered[0], editor.expand(gathered[1], [length]))
+        if weights.dims[0] == 1 and any(size != 1 for size in weights.dims) and length != 1:
+            continue  # One weight a column: stretching it would store as much as the messages.
+        return rows, editor.expand(weights, [length, *weights.dims[1:]])
+    return None
+
+
+@rule("Mul by per-message weights", REDUCTIONS, Stage.STREAMLINE)
+def absorb_weights(editor: Editor, term: Term) -> Term | None:
+    reduction = Reduction.of(term)
+    if not (reduction and reduction.is_plain) or len(reduction.ids.shape or ()) != 1:
+        return None
+    # A product that is needed anyway is quicker to read than its two factors.
+    if reduction.data.op != "Mul" or not _feeds_only_reductions(editor, reduction.data):
+        return None
+    found = weighted_rows(editor, reduction.data)
+    return found and reduction.emit(editor, data=found[0], weights=found[1])
+
+
+def _feeds_only_reductions(editor: Editor, term: Term) -> bool:
+    return all(map(Reduction.of, editor.readers(term)))
+
+
+@rule("Gather of the messages", REDUCTIONS, Stage.STREAMLINE)
+def absorb_gather(editor: Editor, term: Term) -> Term | None:
+    reduction = Reduction.of(term)
+    if not reduction or reduction.indices or len(reduction.ids.shape or ()) != 1:
+        return None
+    found = gathered_rows(editor, reduction.data)
+    return found and reduction.emit(editor, data=found[0], indices=found[1])
+
+
+@rule("Weights that are all 1", f"{REDUCTIONS} EmbeddingBag", Stage.STREAMLINE)
+def drop_unit_weights(editor: Editor, term: Term) -> Term | None:
+    position = 3 if term.op == "EmbeddingBag" else 4
+    if term[position].fill != 1:
+        return None
+    return editor.ours(term.op, *term.inputs[:position], **term.attributes)
+
+
+@rule("Add to a segment sum", "Add", Stage.STREAMLINE)
+def absorb_addend(editor: Editor, term: Term) -> Term | None:
+    """Summing into the addend saves a pass over the result."""
+    for total, addend in (term.inputs, term.inputs[::-1]):
+        reduction = Reduction.of(total)
+        if not reduction or reduction.base or not reduction.count or reduction.kind != "sum":
+            continue
+        same_shape = addend.shape is not None and addend.shape == total.shape
+        if same_shape and addend is not total and editor.is_private([total], term):
+            return reduction.emit(editor, base=addend, count=ABSENT)
+    return None
