@@ -1,0 +1,52 @@
+// DenseUpdate and QuantizedAdd.
+#include "cuda/elementwise.cuh"
+#include "cuda/kernels.h"
+#include "ops/dense_update.h"
+#include "ops/quantized_add.h"
+
+namespace ort_ext::cuda {
+namespace {
+
+#include "math/updates.inl"
+
+__global__ void write_range(float* min, float* max, float range) {
+  *min = -range;
+  *max = range;
+}
+
+}  // namespace
+
+void dense_update(Context& context, Stream& stream) {
+  const DenseUpdatePlan plan = plan_dense_update(context);
+  const ElementwisePlan& elements = plan.elements;
+  void* out = context.output(0, elements.shape);
+  if (elements.size == 0) return;
+  if (plan.mode == UpdateMode::kAssign) {
+    const void* update = elements.operands[0].data;
+    if (update == out) return;
+    return check(cudaMemcpyAsync(out, update, elements.size * size_of(elements.type),
+                                 cudaMemcpyDeviceToDevice, stream.enqueue()));
+  }
+  DenseUpdateTypes::visit(elements.type, [&]<class T>(T) {
+    const Dense<T> params(elements.operands[0]), update(elements.operands[1]);
+    if (plan.mode == UpdateMode::kAdd) {
+      map_elements(stream, static_cast<T*>(out), elements.size, Add{}, params, update);
+    } else {
+      map_elements(stream, static_cast<T*>(out), elements.size, Subtract{}, params, update);
+    }
+  });
+}
+
+void quantized_add(Context& context, Stream& stream) {
+  const QuantizedAddPlan plan = plan_quantized_add(context);
+  const ElementwisePlan& elements = plan.elements;
+  auto* z = static_cast<int32_t*>(context.output(0, elements.shape));
+  auto* min_z = static_cast<float*>(context.output(1, {}));
+  auto* max_z = static_cast<float*>(context.output(2, {}));
+  stream.launch(write_range, {.blocks = 1, .threads = 1}, min_z, max_z, plan.range);
+  if (elements.size == 0) return;
+  map_elements(stream, z, elements.size, plan.requantizer, Broadcast<uint8_t>(elements.operands[0]),
+               Broadcast<uint8_t>(elements.operands[1]));
+}
+
+}  // namespace ort_ext::cuda

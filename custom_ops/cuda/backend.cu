@@ -1,0 +1,53 @@
+#include "cuda/backend.h"
+
+#include "core/json.h"
+#include "cuda/kernels.h"
+
+namespace ort_ext::cuda {
+namespace {
+
+std::vector<Kernel> all_kernels() {
+  std::vector<Kernel> kernels = {
+      {"DenseUpdate", on_stream<dense_update>},
+      {"EmbeddingBag", on_stream<embedding_bag>},
+      {"GroupByWindow", on_stream<group_by_window>},
+      {"InTopK", on_stream<in_top_k>},
+      {"QuantizedAdd", on_stream<quantized_add>},
+      {"ScatterReduce", on_stream<scatter_reduce>},
+      {"SegmentReduce", on_stream<segment_reduce>},
+      {"SegmentSoftmax", on_stream<segment_softmax>},
+      {"Sparsemax", on_stream<sparsemax>},
+      {"SparsemaxGrad", on_stream<sparsemax_gradient>},
+  };
+  for (const Kernel& kernel : activation_kernels()) kernels.push_back(kernel);
+  return kernels;
+}
+
+std::string describe_device(const cudaDeviceProp& device) {
+  return concat(R"({"name": )", json::quote(device.name), R"(, "architecture": )",
+                device.major * 10 + device.minor, "}");
+}
+
+}  // namespace
+
+const std::vector<Kernel>& kernels() {
+  static const auto& kernels = *new std::vector(all_kernels());
+  return kernels;
+}
+
+std::string describe() {
+  int driver = 0, count = 0;
+  cudaError_t status = cudaDriverGetVersion(&driver);
+  if (status == cudaSuccess) status = cudaGetDeviceCount(&count);
+  std::vector<cudaDeviceProp> devices(count);
+  for (int i = 0; i < count && status == cudaSuccess; ++i) {
+    status = cudaGetDeviceProperties(&devices[i], i);
+  }
+  const auto architecture = [](int code) { return to_text(code / 10); };
+  return concat(R"({"built": true, "architectures": )",
+                json::list(std::vector{__CUDA_ARCH_LIST__}, architecture), R"(, "driver": )",
+                driver, R"(, "devices": )", json::list(devices, describe_device), R"(, "error": )",
+                status == cudaSuccess ? "null" : json::quote(cudaGetErrorString(status)), "}");
+}
+
+}  // namespace ort_ext::cuda

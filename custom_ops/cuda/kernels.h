@@ -1,0 +1,28 @@
+// Each operator's entry point.
+#pragma once
+
+#include "cuda/stream.h"
+
+namespace ort_ext::cuda {
+
+template <void (*kEnqueue)(Context&, Stream&)>
+void on_stream(Context& context) {
+  Stream stream(context);
+  kEnqueue(context, stream);
+  stream.finish();
+}
+
+std::vector<Kernel> activation_kernels();
+
+void dense_update(Context& context, Stream& stream);
+void embedding_bag(Context& context, Stream& stream);
+void group_by_window(Context& context, Stream& stream);
+void in_top_k(Context& context, Stream& stream);
+void quantized_add(Context& context, Stream& stream);
+void scatter_reduce(Context& context, Stream& stream);
+void segment_reduce(Context& context, Stream& stream);
+void segment_softmax(Context& context, Stream& stream);
+void sparsemax(Context& context, Stream& stream);
+void sparsemax_gradient(Context& context, Stream& stream);
+
+}  // namespace ort_ext::cuda

@@ -1,0 +1,147 @@
+#include "cuda/segments/grouping.cuh"
+
+#include "cuda/team.cuh"
+
+namespace ort_ext::cuda {
+namespace {
+
+ORT_EXT_DEVICE bool has_bad_index(const Messages& messages, int64_t count) {
+  bool bad = false;
+  if (messages.indices) {
+#pragma unroll 4
+    for (int64_t e = thread_index(); e < count; e += thread_count()) {
+      bad |= messages.row_for(messages.indices[e]) < 0;
+    }
+  }
+  return bad;
+}
+
+__global__ void inspect_ids(Messages messages, Order given, Team block, Findings* findings) {
+  bool bad = has_bad_index(messages, messages.count), unsorted = false;
+  int64_t segments = 0;
+#pragma unroll 4
+  for (int64_t e = thread_index(); e < messages.count; e += thread_count()) {
+    const int64_t segment = given.segment_at(e);
+    bad |= segment < 0;
+    unsorted |= segment < given.segment_at(at_least<int64_t>(e - 1, 0));
+    if (segment != kDropped) segments = at_least(segments, segment + 1);
+  }
+  bad = block.any(bad);
+  unsorted = block.any(unsorted);
+  segments = block.merge(segments, int64_t{0}, [](int64_t a, int64_t b) { return at_least(a, b); });
+  if (threadIdx.x != 0) return;
+  if (bad) atomicOr(&findings->bad, 1u);
+  if (unsorted) atomicOr(&findings->unsorted, 1u);
+  atomicMax(&findings->segments, static_cast<unsigned>(segments));
+}
+
+__global__ void inspect_offsets(Messages messages, Groups bags, Findings* findings) {
+  const int64_t used = clamp(bags.start(bags.count), int64_t{0}, messages.count);
+  bool bad = has_bad_index(messages, used);
+  for (int64_t bag = thread_index(); bag < bags.known_starts; bag += thread_count()) {
+    const int64_t offset = bags.starts[bag];
+    bad |= bag == 0 ? offset != 0 : offset < bags.starts[bag - 1] || offset > messages.count;
+  }
+  if (__syncthreads_or(bad) && threadIdx.x == 0) atomicOr(&findings->bad, 1u);
+}
+
+__global__ void make_entries(Messages messages, Order given, bool label_rows, uint64_t* entries) {
+  const int64_t e = thread_index();
+  if (e >= messages.count) return;
+  entries[e] =
+      Entry::make(given.segment_at(e), label_rows ? messages.row_for(messages.indices[e]) : e);
+}
+
+// A search for each start, so that neither a long segment nor a long gap holds up a thread.
+__global__ void find_segment_starts(Order order, int64_t messages, int64_t* starts) {
+  const int64_t segment = thread_index();
+  if (segment > order.segments.count) return;
+  starts[segment] =
+      first_where(0, messages, [&](int64_t at) { return order.segment_at(at) >= segment; });
+}
+
+// Group p is the run that starts at position p, or empty if none does.
+__global__ void find_run_starts(Order order, int64_t messages, int64_t* starts) {
+  const int64_t position = thread_index();
+  if (position >= messages) return;
+  const int64_t previous = position == 0 ? -1 : order.segment_at(position - 1);
+  const auto is_later = [&](int64_t at) { return order.segment_at(at) > previous; };
+  starts[position] = is_later(position) ? position : first_where(position, messages, is_later);
+}
+
+}  // namespace
+
+Grouping::Grouping(Stream& stream, SegmentPlan& plan)
+    : stream_(stream), plan_(plan), findings_(stream.zeroed_scratch<Findings>()) {
+  const Messages& messages = plan.messages;
+  if (plan.segments.offsets) {
+    const Groups bags = segments({});
+    stream.launch(inspect_offsets, threads_sharing(std::max(messages.count, bags.known_starts)),
+                  messages, bags, findings_);
+    return;
+  }
+  Order given = {plan.segments};
+  const bool counted = plan.segments.count != kUnknownSize;
+  if (!counted) given.segments.count = kMaxSegments;
+  stream.launch(inspect_ids, threads_sharing(messages.count), messages, given, Team(0, kBlockBits),
+                findings_);
+  const Findings found = findings();
+  if (!counted) plan.segments.count = found.segments;
+  needs_sort_ = found.unsorted;
+}
+
+Order Grouping::order(bool label_rows) const {
+  Order order = {plan_.segments};
+  if (!needs_sort_) return order;
+  Entries entries(stream_, plan_.messages.count);
+  stream_.launch(make_entries, thread_for_each(entries.count), plan_.messages, order, label_rows,
+                 entries.current);
+  entries.sort(stream_, bits_for(plan_.segments.count + 1));
+  order.entries = entries.current;
+  return order;
+}
+
+Groups Grouping::segments(const Order& order) const {
+  const Segments& segments = plan_.segments;
+  const int64_t count = segments.count, messages = plan_.messages.count;
+  if (segments.offsets)
+    return {count, segments.offsets, count + segments.has_last_offset, messages};
+  int64_t* starts = stream_.scratch<int64_t>(count + 1);
+  stream_.launch(find_segment_starts, thread_for_each(count + 1), order, messages, starts);
+  return {count, {starts, DType::kInt64}, count + 1, messages};
+}
+
+Groups Grouping::runs(const Order& order) const {
+  const int64_t messages = plan_.messages.count;
+  if (plan_.segments.count <= messages) {
+    Groups groups = segments(order);
+    ++groups.count;
+    return groups;
+  }
+  int64_t* starts = stream_.scratch<int64_t>(messages);
+  stream_.launch(find_run_starts, thread_for_each(messages), order, messages, starts);
+  return {messages, {starts, DType::kInt64}, messages, messages};
+}
+
+Findings Grouping::findings() const {
+  const Findings found = stream_.read(findings_);
+  if (found.bad) fail_as_on_cpu();
+  return found;
+}
+
+void Grouping::fail_as_on_cpu() const {
+  std::vector<std::vector<int64_t>> copies;
+  const auto move_to_host = [&](IndexArray& array, int64_t count) {
+    if (!array) return;
+    void* copy = copies.emplace_back(count).data();
+    stream_.download(copy, array.data, count * size_of(array.type));
+    array.data = copy;
+  };
+  SegmentPlan plan = plan_;
+  move_to_host(plan.segments.ids, plan.messages.count);
+  move_to_host(plan.segments.offsets, plan.segments.count + plan.segments.has_last_offset);
+  move_to_host(plan.messages.indices, plan.messages.count);
+  fail_on_bad_index(plan);
+}
+
+}  // namespace ort_ext::cuda

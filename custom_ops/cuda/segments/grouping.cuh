@@ -1,0 +1,87 @@
+// Checks the ids, offsets and indices, and puts each segment's messages side by side.
+#pragma once
+
+#include "cuda/indexing.cuh"
+#include "cuda/sort.h"
+
+namespace ort_ext::cuda {
+
+// What kernels report to the host. It starts as zeros.
+struct Findings {
+  unsigned bad, unsorted;
+  unsigned segments;                 // The largest segment + 1.
+  unsigned long long long_segments;  // Their count in the upper half, their chunks' in the lower.
+};
+
+// The label of a dropped message. It sorts last on any number of bits.
+inline constexpr int64_t kDropped = kMaxSegments;
+
+// The messages in the order of their segments, and within one in their own.
+struct Order {
+  Segments segments;
+  const uint64_t* entries = nullptr;  // Unset if they came in that order.
+
+  // For ids, once they have been checked.
+  ORT_EXT_DEVICE int64_t segment_at(int64_t position) const {
+    if (entries) return Entry::label(entries[position]);
+    const int64_t segment = segments.segment_for(segments.ids[position]);
+    return segment == segments.count ? +kDropped : segment;
+  }
+
+  // The messages at the next kCount positions of `span`; past its end, the first again. Loading
+  // that twice is cheaper than a branch between loads.
+  template <int kCount>
+  ORT_EXT_DEVICE void next_messages(Span span, int64_t (&messages)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      messages[i] = span[span.has(i) ? i : 0];
+    }
+    if (!entries) return;
+#pragma unroll
+    for (int64_t& message : messages) message = Entry::position(entries[message]);
+  }
+};
+
+// Group g is the positions from start(g) up to start(g + 1).
+struct Groups {
+  int64_t count;
+  IndexArray starts;
+  int64_t known_starts, end;  // Later groups start at `end`.
+
+  ORT_EXT_DEVICE int64_t start(int64_t group) const {
+    return group < known_starts ? starts[group] : end;
+  }
+};
+
+class Grouping {
+ public:
+  // Settles plan.segments.count. Ids are checked before it returns, but offsets only by findings(),
+  // which saves a wait; until then a kernel must do nothing if on_device()->bad.
+  Grouping(Stream& stream, SegmentPlan& plan);
+
+  // With `label_rows`, which needs indices, the order names rows of the data in place of messages.
+  Order order(bool label_rows = false) const;
+  bool needs_sort() const { return needs_sort_; }
+
+  // A group for each segment.
+  Groups segments(const Order& order) const;
+
+  // Groups that cover every message, the dropped ones as one, and are at most one more than those.
+  // They are not numbered as the segments are, and may be empty.
+  Groups runs(const Order& order) const;
+
+  Findings* on_device() const { return findings_; }
+
+  // Waits for the stream, and throws the CPU's error if anything was bad.
+  Findings findings() const;
+
+ private:
+  [[noreturn]] void fail_as_on_cpu() const;
+
+  Stream& stream_;
+  const SegmentPlan& plan_;
+  Findings* findings_;
+  bool needs_sort_ = false;
+};
+
+}  // namespace ort_ext::cuda

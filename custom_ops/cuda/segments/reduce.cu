@@ -1,0 +1,201 @@
+// SegmentReduce, ScatterReduce and EmbeddingBag.
+#include "cuda/kernels.h"
+#include "cuda/packet.cuh"
+#include "cuda/segments/engine.cuh"
+
+namespace ort_ext::cuda {
+namespace {
+
+// A column is a packet of N elements. The reducer is chosen at run time, once a batch: the loop
+// waits on memory, and an instance for each reducer would take four times as long to compile.
+template <class T, int N>
+class ReduceJob {
+  using Number = Compute<T>;
+  using Row = Packet<T, N>;
+  static constexpr int kBatch = 4;
+
+ public:
+  static constexpr bool kWritesMessages = false;
+
+  struct State {
+    Number totals[N];
+    int64_t count;
+  };
+
+  ReduceJob(const SegmentPlan& plan, const Messages& messages, const Order& order, T* out)
+      : messages_(messages),
+        order_(order),
+        finish_(plan.finish),
+        identity_(identity_of(plan.finish.reduction)),
+        columns_per_weight_(messages.columns_per_weight),
+        base_(static_cast<const T*>(plan.base)),
+        out_(out) {}
+
+  ORT_EXT_DEVICE State identity() const {
+    State state = {};
+#pragma unroll
+    for (Number& total : state.totals) total = identity_;
+    return state;
+  }
+
+  ORT_EXT_DEVICE State combine(State a, const State& b) const {
+    visit_reducer(finish_.reduction, [&]<class Reducer>(Reducer) {
+#pragma unroll
+      for (int j = 0; j < N; ++j) a.totals[j] = Reducer::combine(a.totals[j], b.totals[j]);
+    });
+    a.count += b.count;
+    return a;
+  }
+
+  ORT_EXT_DEVICE State fold(Span span, int64_t column) const {
+    State state = identity();
+#pragma unroll 1
+    for (; span.has(0); span.skip(kBatch)) {
+      Number values[kBatch][N];
+      state.count += load_batch(span, column * N, values);
+      visit_reducer(finish_.reduction, [&]<class Reducer>(Reducer) {
+#pragma unroll
+        for (int j = 0; j < N; ++j) {
+          const Number batch = Reducer::combine(Reducer::combine(values[0][j], values[1][j]),
+                                                Reducer::combine(values[2][j], values[3][j]));
+          state.totals[j] = Reducer::combine(state.totals[j], batch);
+        }
+      });
+    }
+    return state;
+  }
+
+  ORT_EXT_DEVICE void finish(int64_t segment, int64_t column, const State& state) const {
+    const int64_t offset = segment * messages_.width + column * N;
+    const Row base = base_ ? Row::load(base_ + offset) : Row{};
+    const auto count = count_as<Number>(state.count);
+    visit_reducer(finish_.reduction, [&]<class Reducer>(Reducer) {
+      Row::of([&](int j) {
+        return narrow<T>(cuda::finish<Reducer, T>(finish_, state.totals[j], count, base[j]));
+      }).store(out_ + offset);
+    });
+  }
+
+ private:
+  ORT_EXT_INLINE static Number identity_of(Reduction reduction) {
+    Number identity = 0;
+    visit_reducer(reduction,
+                  [&]<class Reducer>(Reducer) { identity = Reducer::template identity<Number>(); });
+    return identity;
+  }
+
+  // The next weighted messages, from `element` of the row on; the identity in place of those that
+  // are padding or past the span. Returns how many are neither.
+  ORT_EXT_DEVICE int load_batch(Span span, int64_t element, Number (&values)[kBatch][N]) const {
+    int64_t messages[kBatch], rows[kBatch];
+    order_.next_messages(span, messages);
+    find_rows(messages, rows);
+    Row data[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      data[i] =
+          Row::load(static_cast<const T*>(messages_.data) + rows[i] * messages_.width + element);
+    }
+    Row weights[kBatch] = {};
+    if (messages_.weighted) load_weights(messages, element, weights);
+
+    int count = 0;
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const bool counts = span.has(i) && rows[i] != messages_.padding_row;
+      count += counts;
+#pragma unroll
+      for (int j = 0; j < N; ++j) {
+        const Number value = messages_.weighted ? multiply(data[i][j], weights[i][j]) : data[i][j];
+        values[i][j] = counts ? value : identity_;
+      }
+    }
+    return count;
+  }
+
+  // Each choice here and below is made outside its loop, which lets the loop's loads overlap.
+  ORT_EXT_DEVICE void find_rows(const int64_t (&messages)[kBatch], int64_t (&rows)[kBatch]) const {
+    const auto look_up = [&](const auto* indices) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) rows[i] = messages_.row_for(indices[messages[i]]);
+    };
+    const IndexArray indices = messages_.indices;
+    if (indices.type == DType::kInt64) return look_up(static_cast<const int64_t*>(indices.data));
+    if (indices.type == DType::kInt32) return look_up(static_cast<const int32_t*>(indices.data));
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) rows[i] = messages[i];
+  }
+
+  ORT_EXT_DEVICE void load_weights(const int64_t (&messages)[kBatch], int64_t element,
+                                   Row (&weights)[kBatch]) const {
+    const T* column =
+        static_cast<const T*>(messages_.weights) + columns_per_weight_.quotient(element);
+    const T* addresses[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) addresses[i] = column + messages_.first_weight(messages[i]);
+    if (N > 1 && messages_.columns_per_weight == 1) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) weights[i] = Row::load(addresses[i]);
+    } else {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) weights[i] = Row::repeat(*addresses[i]);
+    }
+  }
+
+  Messages messages_;
+  Order order_;
+  Finish finish_;
+  Number identity_;
+  Divisor columns_per_weight_;
+  const T* base_;
+  T* out_;
+};
+
+// Whether every row is whole aligned packets, each with one weight or a packet of them.
+bool has_whole_packets(const SegmentPlan& plan, const void* out, int packet_size) {
+  const Messages& messages = plan.messages;
+  const bool weights_fit = !messages.weighted || messages.columns_per_weight % packet_size == 0 ||
+                           (messages.columns_per_weight == 1 && is_aligned(messages.weights));
+  return messages.width % packet_size == 0 && weights_fit && is_aligned(messages.data) &&
+         is_aligned(plan.base) && is_aligned(out);
+}
+
+void reduce(Context& context, Stream& stream, SegmentPlan plan) {
+  const Grouping grouping(stream, plan);
+  void* out = context.output(0, plan.output_shape());
+  if (plan.segments.count == 0 || plan.messages.width == 0) {
+    grouping.findings();
+    return;
+  }
+
+  // If only the rows matter, the sort can carry them, which saves a scattered load a message.
+  Messages messages = plan.messages;
+  const bool label_rows = grouping.needs_sort() && messages.indices && !messages.weighted &&
+                          messages.rows <= kMaxMessages;
+  if (label_rows) messages.indices = {};
+  const Order order = grouping.order(label_rows);
+  const Groups groups = grouping.segments(order);
+
+  SegmentTypes::visit(plan.type, [&]<class T>(T) {
+    visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
+      const ReduceJob<T, Size::value> job(plan, messages, order, static_cast<T*>(out));
+      run_job(stream, grouping, groups, messages.width / Size::value, job);
+    });
+  });
+}
+
+}  // namespace
+
+void segment_reduce(Context& context, Stream& stream) {
+  reduce(context, stream, plan_segment_reduce(context));
+}
+
+void scatter_reduce(Context& context, Stream& stream) {
+  reduce(context, stream, plan_scatter_reduce(context));
+}
+
+void embedding_bag(Context& context, Stream& stream) {
+  reduce(context, stream, plan_embedding_bag(context));
+}
+
+}  // namespace ort_ext::cuda

@@ -1,0 +1,101 @@
+// SegmentSoftmax in two readings of the scores: one for each segment's maximum and sum together,
+// and one to write.
+#include "cuda/kernels.h"
+#include "cuda/segments/engine.cuh"
+
+namespace ort_ext::cuda {
+namespace {
+
+template <class T>
+struct SoftmaxJob {
+  using Real = Compute<T>;
+  static constexpr bool kWritesMessages = true;
+  static constexpr int kBatch = 4;
+
+  // The sum is of e^(score - top). It is NaN if a score is NaN or +inf.
+  struct State {
+    Real top, sum;
+  };
+
+  Order order;
+  const T* scores;
+  T* out;
+  int64_t width;
+
+  ORT_EXT_DEVICE State identity() const { return {-kInfinity<Real>, 0}; }
+
+  ORT_EXT_DEVICE State combine(State a, State b) const {
+    const Real top = Maximum::combine(a.top, b.top);
+    return {top, a.sum * power(a.top, top) + b.sum * power(b.top, top)};
+  }
+
+  ORT_EXT_DEVICE State fold(Span span, int64_t column) const {
+    State state = identity();
+#pragma unroll 1
+    for (; span.has(0); span.skip(kBatch)) {
+      int64_t offsets[kBatch];
+      Real batch[kBatch];
+      load_batch(span, column, offsets, batch);
+      Real top = state.top, sum = 0;
+#pragma unroll
+      for (Real score : batch) top = Maximum::combine(top, score);
+#pragma unroll
+      for (Real score : batch) sum += power(score, top);
+      state = {top, mul_add(state.sum, power(state.top, top), sum)};
+    }
+    return state;
+  }
+
+  ORT_EXT_DEVICE void write(Span span, int64_t column, State total) const {
+    if (!span.has(0)) return;
+    const bool dropped = order.segment_at(span.begin) == kDropped;
+    const Real scale = 1 / total.sum;  // Infinite if all are masked, which makes each 0 a NaN.
+#pragma unroll 1
+    for (; span.has(0); span.skip(kBatch)) {
+      int64_t offsets[kBatch];
+      Real batch[kBatch];
+      load_batch(span, column, offsets, batch);
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (span.has(i))
+          out[offsets[i]] = narrow<T>(dropped ? 0 : power(batch[i], total.top) * scale);
+      }
+    }
+  }
+
+ private:
+  // e^(score - top), but 0 where both are masked.
+  ORT_EXT_DEVICE static Real power(Real score, Real top) {
+    return exponential(score - select(top == -kInfinity<Real>, Real(0), top)).value();
+  }
+
+  // Scores past the span are masked.
+  ORT_EXT_DEVICE void load_batch(Span span, int64_t column, int64_t (&offsets)[kBatch],
+                                 Real (&batch)[kBatch]) const {
+    order.next_messages(span, offsets);
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      offsets[i] = offsets[i] * width + column;
+      batch[i] = select(span.has(i), widen(scores[offsets[i]]), -kInfinity<Real>);
+    }
+  }
+};
+
+}  // namespace
+
+void segment_softmax(Context& context, Stream& stream) {
+  SegmentPlan plan = plan_segment_softmax(context);
+  const Grouping grouping(stream, plan);
+  const Tensor& scores = context.input(0);
+  void* out = context.output(0, scores.shape);
+  if (scores.size() == 0) return;
+
+  const Order order = grouping.order();
+  const Groups groups = grouping.runs(order);
+  FloatTypes::visit(plan.type, [&]<class T>(T) {
+    const SoftmaxJob<T> job = {order, scores.as<T>(), static_cast<T*>(out), plan.messages.width};
+    run_job(stream, grouping, groups, job.width, job);
+  });
+}
+
+}  // namespace ort_ext::cuda

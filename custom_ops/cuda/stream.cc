@@ -1,0 +1,53 @@
+#include "cuda/stream.h"
+
+namespace ort_ext::cuda {
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Clears it, or CUB would report it again in a later run.
+  fail("CUDA failed: ", cudaGetErrorString(status));
+}
+
+Stream::Stream(Context& context)
+    : context_(context), handle_(static_cast<cudaStream_t>(context.stream())) {
+  check(cudaGetDevice(&callers_device_));
+  device_ = callers_device_;
+  // A stream may not be asked for its device during graph capture, which runs on the right one.
+  cudaStreamCaptureStatus capture;
+  check(cudaStreamIsCapturing(handle_, &capture));
+  if (capture == cudaStreamCaptureStatusNone) check(cudaStreamGetDevice(handle_, &device_));
+  if (device_ != callers_device_) check(cudaSetDevice(device_));
+}
+
+Stream::~Stream() {
+  if (holds_scratch_ && busy_) cudaStreamSynchronize(handle_);  // An error is already on its way.
+  if (device_ != callers_device_) cudaSetDevice(callers_device_);
+}
+
+void Stream::finish() {
+  if (holds_scratch_ && busy_) wait();
+}
+
+void Stream::download(void* host, const void* device, size_t bytes) {
+  if (bytes == 0) return;
+  check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, enqueue()));
+  wait();
+}
+
+cudaLaunchConfig_t Stream::configure(Grid grid) {
+  if (grid.blocks > INT32_MAX) {
+    fail("the inputs need ", grid.blocks, " blocks of threads, but CUDA allows ", INT32_MAX);
+  }
+  cudaLaunchConfig_t config = {};
+  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.blockDim = dim3(static_cast<unsigned>(grid.threads));
+  config.stream = enqueue();
+  return config;
+}
+
+void Stream::wait() {
+  busy_ = false;
+  check(cudaStreamSynchronize(handle_));
+}
+
+}  // namespace ort_ext::cuda
