@@ -158,6 +158,9 @@ def embedding_bag(
     require(np.all((bounds >= 0) & (bounds <= len(indices))))
     bounds = bounds if include_last_offset else np.append(bounds, len(indices))
     require(len(bounds) > 0 and bounds[0] == 0 and np.all(np.diff(bounds) >= 0))
+    left_over = indices[bounds[-1] :]
+    if np.any((left_over >= len(table)) | (left_over < -len(table))):
+        raise Unspecified
     bags = len(bounds) - 1
     ids = np.full(len(indices), -1)
     ids[: bounds[-1]] = np.repeat(np.arange(bags), np.diff(bounds))
