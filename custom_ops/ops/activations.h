@@ -21,7 +21,8 @@ ElementwisePlan plan_activation_gradient(const Context& context);
 template <class Formula>
 Formula formula_from(const Attributes& attributes) {
   Formula formula{};
-  for (size_t i = 0; i < sizeof(Formula) / sizeof(float) && i < attributes.values.size(); ++i) {
+  const size_t count = std::min(sizeof(Formula) / sizeof(float), attributes.values.size());
+  for (size_t i = 0; i < count; ++i) {
     const float value = std::get<float>(attributes.values[i]);
     std::memcpy(reinterpret_cast<char*>(&formula) + i * sizeof(float), &value, sizeof(float));
   }
