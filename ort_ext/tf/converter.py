@@ -1,0 +1,141 @@
+"""tf2onnx with our operators."""
+
+import itertools
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import onnx
+import onnx_ir as ir
+import onnxruntime
+import tensorflow as tf
+from tf2onnx import optimizer, tf_loader, tf_utils, tfonnx
+
+from ort_ext.rewrite import rewrite
+from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
+from ort_ext.session import create_session
+from ort_ext.tf import handlers, sources
+
+DEFAULT_OPSET = 18
+# tf2onnx lacks the first two, and would read bfloat16 as float16, which overflows.
+EXTRA_TYPES = {
+    tf.qint8.as_datatype_enum: onnx.TensorProto.INT8,
+    tf.qint32.as_datatype_enum: onnx.TensorProto.INT32,
+    tf.bfloat16.as_datatype_enum: onnx.TensorProto.BFLOAT16,
+}
+
+logger = logging.getLogger(__name__)
+
+
+class ConversionError(RuntimeError):
+    """The model holds something that ONNX Runtime could not run."""
+
+
+def convert(
+    function: Any,
+    input_signature: Sequence[Any] | None = None,
+    output_path: str | os.PathLike[str] | None = None,
+    *,
+    opset: int = DEFAULT_OPSET,
+    signature_key: str | None = None,
+    **options: Any,
+) -> onnx.ModelProto:
+    """Converts a tf.function, a Keras model or a SavedModel to an optimized, portable model.
+
+    A SavedModel is given loaded or by its folder, and `signature_key` picks one of its signatures.
+    `input_signature` may be omitted where the model has its own. `options`, such as
+    `inputs_as_nchw`, go to tf2onnx's `process_tf_graph`.
+    """
+    if opset < 13:
+        raise ValueError(f"opset is {opset}, but must be at least 13")
+    source = sources.load(function)
+    concrete = sources.trace(source, input_signature, signature_key)
+    model = ir.from_proto(_run_tf2onnx(source, concrete, opset, options))
+    _restore_domain(model)
+    _check_converted(model)
+    logger.info("%s", rewrite(model))
+    proto = ir.to_proto(model)
+    _check_loads(proto)
+    if output_path is not None:
+        onnx.save(proto, output_path, format="protobuf")
+    return proto
+
+
+def _run_tf2onnx(
+    source: Any, concrete: Any, opset: int, options: dict[str, Any]
+) -> onnx.ModelProto:
+    arguments = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
+    inputs = [tensor.name for tensor in arguments]
+    outputs = [tensor.name for tensor in concrete.outputs if tensor.dtype != tf.resource]
+    with tf.device("/cpu:0"):
+        frozen, tables = tf_loader.from_trackable(source, concrete, inputs, outputs, False)
+    with (
+        tf.Graph().as_default() as tf_graph,
+        mock.patch.dict(tf_utils.TF_TO_ONNX_DTYPE, EXTRA_TYPES),
+    ):
+        tf.import_graph_def(frozen, name="")
+        try:
+            graph = tfonnx.process_tf_graph(
+                tf_graph,
+                opset=opset,
+                extra_opset=[onnx.helper.make_opsetid(DOMAIN, OPSET)],
+                custom_rewriter=[handlers.skip_unique],
+                input_names=inputs,
+                output_names=outputs,
+                tensors_to_rename=_public_names(arguments, outputs, concrete.structured_outputs),
+                initialized_tables=tables,
+                **options,
+            )
+        except ValueError as error:
+            raise ConversionError(f"tf2onnx cannot convert this model: {error}") from error
+    model: onnx.ModelProto = optimizer.optimize_graph(graph).make_model("converted by ort-ext")
+    return model
+
+
+def _public_names(arguments: list[Any], outputs: list[str], results: Any) -> dict[str, str]:
+    """Inputs are named as their spec or argument; outputs by their key, or output_0 and so on."""
+    wanted = {}
+    for tensor in arguments:
+        given = tensor.op.node_def.attr["_user_specified_name"].s.decode()
+        wanted[tensor.name] = given or tensor.op.name
+    wanted |= {name: f"output_{at}" for at, name in enumerate(outputs)}
+    if isinstance(results, Mapping) and len(results) == len(outputs):
+        wanted |= dict(zip(outputs, sorted(results), strict=True))  # TensorFlow sorts them too.
+    names: dict[str, str] = {}
+    for tensor_name, name in wanted.items():  # The parts of a SparseTensor share a name.
+        candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
+        names[tensor_name] = next(free for free in candidates if free not in names.values())
+    return names
+
+
+def _unknown_nodes(model: ir.Model) -> list[ir.Node]:
+    opset = model.opset_imports[""]
+    nodes = model.graph.all_nodes()
+    return [node for node in nodes if node.domain == "" and not onnx.defs.has(node.op_type, opset)]
+
+
+def _restore_domain(model: ir.Model) -> None:
+    """tf2onnx forgets the domain of a node that it copies into a branch or a loop."""
+    for node in _unknown_nodes(model):
+        if node.op_type in SCHEMAS:
+            node.domain = DOMAIN
+
+
+def _check_converted(model: ir.Model) -> None:
+    """tf2onnx only logs an op that it does not know, and leaves it in the graph."""
+    if left := {node.op_type: node.name for node in _unknown_nodes(model)}:
+        names = ", ".join(f"{op_type} (node {name})" for op_type, name in left.items())
+        raise ConversionError(f"nothing converts these TensorFlow ops: {names}")
+
+
+def _check_loads(model: onnx.ModelProto) -> None:
+    """Catches the rest, such as a type that the runtime has no kernel for."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    try:
+        create_session(model, options, providers=["CPUExecutionProvider"], optimize=False)
+    except Exception as error:  # The runtime's exceptions share no narrower base.
+        raise ConversionError(f"ONNX Runtime cannot load the converted model: {error}") from error

@@ -1,0 +1,46 @@
+"""Export from PyTorch, and the layers that it lacks."""
+
+from importlib.util import find_spec
+
+if not find_spec("torch"):
+    raise ModuleNotFoundError(
+        "ort_ext.torch needs PyTorch: pip install 'ort-ext[torch]'", name="torch"
+    )
+
+from ort_ext.torch.exporter import export
+from ort_ext.torch.functional import (
+    in_top_k,
+    lisht,
+    rational_tanh,
+    segment_reduce,
+    segment_softmax,
+    snake,
+    sparsemax,
+)
+from ort_ext.torch.modules import (
+    InTopK,
+    LiSHT,
+    RationalTanh,
+    SegmentReduce,
+    SegmentSoftmax,
+    Snake,
+    Sparsemax,
+)
+
+__all__ = [
+    "InTopK",
+    "LiSHT",
+    "RationalTanh",
+    "SegmentReduce",
+    "SegmentSoftmax",
+    "Snake",
+    "Sparsemax",
+    "export",
+    "in_top_k",
+    "lisht",
+    "rational_tanh",
+    "segment_reduce",
+    "segment_softmax",
+    "snake",
+    "sparsemax",
+]

@@ -1,0 +1,135 @@
+"""`torch.onnx.export` with our operators."""
+
+import contextlib
+import io
+import logging
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+from unittest import mock
+
+import onnx
+import onnxruntime
+import torch
+from torch.fx.experimental.symbolic_shapes import guard_or_true
+from torch.onnx.verification import verify_onnx_program
+
+from ort_ext.expansions import attach_functions, detach_functions
+from ort_ext.rewrite import rewrite
+from ort_ext.session import create_session
+from ort_ext.torch import bags, layers, scatters  # noqa: F401  (they register translations)
+from ort_ext.torch.nodes import TRANSLATIONS
+
+logger = logging.getLogger(__name__)
+
+
+class Program(torch.onnx.ONNXProgram):
+    """An ONNXProgram that keeps our operators when optimized, and runs our kernels when called."""
+
+    def initialize_inference_session(self, initializer: Callable[..., Any] | None = None) -> None:
+        super().initialize_inference_session(initializer or _create_session)
+
+    def optimize(self) -> None:
+        # torch's optimizer inlines local functions, which would replace our nodes by their bodies.
+        detach_functions(self.model)
+        super().optimize()
+        rewrite(self.model)
+
+
+def export(
+    model: torch.nn.Module | torch.export.ExportedProgram,
+    args: tuple[Any, ...] = (),
+    f: str | os.PathLike[str] | io.BytesIO | None = None,
+    *,
+    custom_translation_table: dict[Any, Callable[..., Any]] | None = None,
+    dynamo: bool = True,
+    optimize: bool = True,
+    verify: bool = False,
+    export_params: bool = True,
+    keep_initializers_as_inputs: bool = False,
+    external_data: bool = True,
+    **options: Any,
+) -> torch.onnx.ONNXProgram:
+    """Exports as `torch.onnx.export` does, with its arguments, to a portable model.
+
+    Scatters, embedding bags and the functions of this package become our operators; then, unless
+    `optimize` is false, the model goes through our optimizer.
+    """
+    if not dynamo:
+        warnings.warn(
+            "dynamo=False is ignored: the TorchScript exporter gets scatters wrong", stacklevel=2
+        )
+    with _traceable_attention(model):
+        stock = torch.onnx.export(
+            model,
+            args,
+            custom_translation_table=TRANSLATIONS | (custom_translation_table or {}),
+            optimize=optimize,
+            **options,
+        )
+    assert stock is not None and stock.exported_program is not None
+    bags.check_bags(stock.exported_program)
+    program = Program(stock.model, stock.exported_program)
+    if optimize:
+        logger.info("%s", rewrite(program.model))
+    else:
+        for note in attach_functions(program.model):
+            logger.info("%s", note)
+
+    if verify:
+        _verify(program)
+    if isinstance(f, io.BytesIO):
+        onnx.save(program.model_proto, f)
+    elif f is not None:
+        program.save(
+            f,
+            include_initializers=export_params,
+            keep_initializers_as_inputs=keep_initializers_as_inputs,
+            external_data=external_data,
+        )
+    return program
+
+
+def _create_session(model: str | bytes) -> onnxruntime.InferenceSession:
+    return create_session(
+        onnx.load_from_string(model) if isinstance(model, bytes) else model, optimize=False
+    )
+
+
+def _verify(program: Program) -> None:
+    """As torch's own check, which runs before our nodes can be loaded."""
+    for result in verify_onnx_program(program):
+        if result.max_abs_diff >= 5e-3:
+            warnings.warn(
+                f"output {result.name!r} differs from torch's by {result.max_abs_diff:.3g}",
+                stacklevel=3,
+            )
+    program.release()
+
+
+@contextlib.contextmanager
+def _traceable_attention(model: object) -> Iterator[None]:
+    """Lets PyG's GATConv be traced with its self loops.
+
+    It filters the edges by value, then takes a shortcut if there are none, which a tracer cannot
+    decide. The long way is right for no edges too, so the tracer is told to take it.
+    """
+
+    def assuming_edges(edge_update: Callable[..., Any]) -> Callable[..., Any]:
+        def call(**inputs: Any) -> Any:
+            if "index" in inputs and guard_or_true(has_edges := inputs["index"].numel() != 0):
+                torch._check(has_edges)  # type: ignore[no-untyped-call]
+            return edge_update(**inputs)
+
+        return call
+
+    gat = getattr(sys.modules.get("torch_geometric.nn"), "GATConv", ())
+    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+    with contextlib.ExitStack() as patches:
+        for layer in modules:
+            if isinstance(layer, gat):
+                replacement = assuming_edges(layer.edge_update)
+                patches.enter_context(mock.patch.object(layer, "edge_update", replacement))
+        yield

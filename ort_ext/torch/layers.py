@@ -1,0 +1,71 @@
+"""The operators of `functional`, each as one node."""
+
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+import onnxscript
+import torch
+
+from ort_ext.schema import DOMAIN, OPSET
+from ort_ext.torch import functional  # noqa: F401  (it defines the operators)
+from ort_ext.torch.nodes import dtype_of, op, ours, scalar, translates
+
+operators = torch.ops.ort_ext
+
+
+def _count(count: ir.Value | int | None) -> ir.Value | None:
+    return None if count is None else scalar(count, ir.DataType.INT64)
+
+
+@translates(operators.lisht.default)
+def lisht(x: ir.Value) -> Any:
+    return ours.Lisht(x)
+
+
+@translates(operators.rational_tanh.default)
+def rational_tanh(x: ir.Value) -> Any:
+    return ours.RationalTanh(op.Cast(x, to=ir.DataType.FLOAT) if x.dtype == ir.DataType.BOOL else x)
+
+
+@translates(operators.snake.default)
+def snake(x: ir.Value, alpha: ir.Value, scale: ir.Value | None = None) -> Any:
+    # As in eager mode, mixed types compute in float32 or float64, and the result has that of x.
+    inputs = [x, alpha] if scale is None else [x, alpha, scale]
+    if all(value.dtype == x.dtype for value in inputs):
+        return ours.Snake(*inputs)
+    wide = ir.DataType.DOUBLE if x.dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+    return op.Cast(ours.Snake(*(op.Cast(value, to=wide) for value in inputs)), to=dtype_of(x))
+
+
+@translates(operators.sparsemax.default)
+def sparsemax(x: ir.Value, dim: int = -1) -> Any:
+    return ours.Sparsemax(x, axis=dim)
+
+
+@translates(operators.segment_reduce.default)
+def segment_reduce(
+    data: ir.Value,
+    segment_ids: ir.Value,
+    num_segments: ir.Value | int | None = None,
+    reduction: str = "sum",
+) -> Any:
+    return ours.SegmentReduce(data, segment_ids, _count(num_segments), reduction=reduction)
+
+
+@translates(operators.segment_softmax.default)
+def segment_softmax(
+    scores: ir.Value, segment_ids: ir.Value, num_segments: ir.Value | int | None = None
+) -> Any:
+    return ours.SegmentSoftmax(scores, segment_ids, _count(num_segments))
+
+
+@translates(operators.in_top_k.default)
+def in_top_k(predictions: ir.Value, targets: ir.Value, k: ir.Value | int) -> Any:
+    # onnxscript refuses an input and an attribute of one name, so it is shown only the input.
+    full = onnx.defs.get_schema("InTopK", domain=DOMAIN)
+    types = [(t.type_param_str, t.allowed_type_strs, "") for t in full.type_constraints]
+    schema = onnx.defs.OpSchema(
+        full.name, DOMAIN, OPSET, inputs=full.inputs, outputs=full.outputs, type_constraints=types
+    )
+    return onnxscript.values.Op(ours, full.name, schema)(predictions, targets, _count(k))

@@ -1,0 +1,64 @@
+"""What the translations share: the opsets that record nodes, and small shape helpers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+import onnx_ir as ir
+import onnxscript
+
+from ort_ext.schema import DOMAIN, OPSET
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# Their stubs describe eager tensors; the exporter passes graph values.
+op: Any = onnxscript.opset18
+ours: Any = onnxscript.values.Opset(DOMAIN, OPSET)
+
+TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def translates(*torch_operators: Any) -> Callable[[F], F]:
+    def register(translation: F) -> F:
+        TRANSLATIONS.update(dict.fromkeys(torch_operators, translation))
+        return translation
+
+    return register
+
+
+def dims(x: ir.Value) -> list[int | ir.SymbolicDim]:
+    """The traced shape of an operator's argument. Equal symbols are equal at run time."""
+    assert x.shape is not None
+    return list(x.shape)
+
+
+def dtype_of(x: ir.Value) -> ir.DataType:
+    assert x.dtype is not None
+    return x.dtype
+
+
+def scalar(value: ir.Value | float, dtype: ir.DataType) -> ir.Value:
+    """A number, which the exporter passes as a value if it depends on the inputs' sizes."""
+    if isinstance(value, ir.Value):
+        return cast(ir.Value, value if value.dtype == dtype else op.Cast(value, to=dtype))
+    return cast(ir.Value, op.Constant(value=ir.tensor(value, dtype=dtype)))
+
+
+def ints(values: Sequence[int]) -> ir.Value:
+    return cast(ir.Value, op.Constant(value=ir.tensor(list(values), dtype=ir.DataType.INT64)))
+
+
+def transpose(x: ir.Value, order: list[int]) -> ir.Value:
+    return x if order == sorted(order) else op.Transpose(x, perm=order)
+
+
+def to_front(axes: Sequence[int], rank: int) -> list[int]:
+    """The order of axes that puts `axes` first."""
+    return [*axes, *(axis for axis in range(rank) if axis not in axes)]
+
+
+def inverse(order: list[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+def arange(size: ir.Value) -> ir.Value:
+    return cast(ir.Value, op.Range(0, op.Squeeze(size), 1))
