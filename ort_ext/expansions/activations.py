@@ -6,8 +6,10 @@ import numpy as np
 
 from ort_ext.expansions.expr import (
     DOUBLE,
+    INT64,
     Expr,
     clamp,
+    concat,
     exp,
     expm1,
     full,
@@ -201,9 +203,12 @@ def snake_slope(x: Expr, alpha: Expr, scale: Expr | None) -> Expr:
 def sparsemax(x: Expr, *, axis: int) -> Expr:
     # The threshold is the largest of (sum of the k best scores - 1) / k, and at least max - 1.
     z = maximum(x - x.reduce("Max", axis), -1)
-    length = op("Gather", x.shape, [axis])
-    descending = op("TopK", where(isnan(z), 0, z), length, outputs=2, axis=axis)
-    k = op("CumSum", full(x.shape, 1, x.dtype), [axis])
+    # TopK cannot order NaN, and in ONNX Runtime 1.24 it crashes on no rows.
+    grow = x.shape.equals(0).cast(INT64)
+    sortable = op("Pad", where(isnan(z), 0, z), concat(0 * grow, grow))
+    length = op("Gather", sortable.shape, [axis]).reshape([1])
+    descending = op("TopK", sortable, length, outputs=2, axis=axis)
+    k = op("CumSum", full(sortable.shape, 1, x.dtype), [axis])
     threshold = ((op("CumSum", descending, [axis]) - 1) / k).reduce("Max", axis)
     return where(isnan(z.reduce("Sum", axis)), math.nan, maximum(z - threshold, 0))
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from ort_ext.expansions import activations, others, segments  # noqa: F401  (the
 from ort_ext.expansions.expr import LOWEST_OPSET, Body, Expr, NoBodyError, require
 from ort_ext.expansions.opset import all_nodes, raise_opset
 from ort_ext.expansions.registry import EXPANSIONS
-from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
+from ort_ext.schema import DOMAIN, OPSET, SCHEMAS, Schema
 
 IR_VERSION_WITH_OVERLOADS = 10
+TRIPWIRE = "this model needs ONNX Runtime 1.27 or later, or the ort-ext library"
 UNKNOWN = ir.DataType.UNDEFINED
 PYTHON_TYPES = {"float": float, "int": int, "choice": str}
 
@@ -81,6 +83,9 @@ def attach_functions(model: ir.Model) -> list[str]:
         model.ir_version = max(model.ir_version, IR_VERSION_WITH_OVERLOADS)
         for node in nodes:
             node.overload = function.overload
+    variants = Counter(name for domain, name, _ in model.functions if domain == DOMAIN)
+    for op_type in (name for name, count in variants.items() if count > 1):
+        model.functions[DOMAIN, op_type, ""] = _tripwire(op_type, opset)
     return list(dict.fromkeys(notes))
 
 
@@ -182,15 +187,31 @@ def _build(signature: Signature, opset: int) -> tuple[ir.Function, int]:
     defaults = {attribute.name: _as_stored(attribute.default) for attribute in schema.attributes}
     results = EXPANSIONS[signature.op_type](*inputs, **defaults | dict(signature.attributes))
     outputs = [result.value for result in (results if isinstance(results, tuple) else [results])]
-    for output, formal in zip(outputs, schema.outputs, strict=True):
-        output.name = formal.name
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
     for node in graph:
         node.name = None
-    attributes = [
-        ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name, _ in signature.attributes
+    return _function(schema, signature.overload, graph), body.needed_opset
+
+
+def _tripwire(op_type: str, opset: int) -> ir.Function:
+    """A function that no node calls, and that fails to load under the name of the remedy.
+
+    A runtime that ignores overloads takes an operator's last function for all of its nodes, and
+    would otherwise give wrong results silently.
+    """
+    schema, body = SCHEMAS[op_type], Body(opset)
+    formals = [ir.Value(name=formal.name) for formal in schema.inputs]
+    impossible = body.constant([-2], ir.DataType.INT64).value
+    outputs = [
+        body.tape.op("Reshape", [formals[0], impossible], name=f"{TRIPWIRE} ({output.name})")
+        for output in schema.outputs
     ]
-    function = ir.Function(
-        DOMAIN, signature.op_type, signature.overload, graph=graph, attributes=attributes
-    )
-    return function, body.needed_opset
+    graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
+    return _function(schema, "", graph)
+
+
+def _function(schema: Schema, overload: str, graph: ir.Graph) -> ir.Function:
+    for output, formal in zip(graph.outputs, schema.outputs, strict=True):
+        output.name = formal.name
+    attributes = [ir.Attr(a.name, ir.AttributeType.UNDEFINED, None) for a in schema.attributes]
+    return ir.Function(DOMAIN, schema.name, overload, graph=graph, attributes=attributes)

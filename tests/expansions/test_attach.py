@@ -5,8 +5,9 @@ import json
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
-from onnx import helper, parser
+from onnx import helper, inliner, parser
 
 from ort_ext import make_model, ops
 from ort_ext.expansions import attach_functions
@@ -64,10 +65,29 @@ def test_nodes_share_a_function_only_if_types_and_attributes_agree(cpu):
             wide = Cast<to = 11>(x)
             c = ai.ort_ext.SoftShrink(wide)
         }""")
-    assert (len(model.functions), notes) == (3, [])
+    assert (sum(bool(function.overload) for function in model.functions), notes) == (3, [])
     expected = [X - X.clip(-1, 1), X - X.clip(-0.5, 2), X - X.clip(-0.5, 0.5)]
     for outputs in run_both_ways(cpu, model, x=X):
         np.testing.assert_array_equal(outputs, expected)
+
+
+def test_a_runtime_that_ignores_overloads_refuses_the_model_unless_it_is_inlined(cpu):
+    model, _ = attach("""
+        g (float[3, 2] x) => (float[3, 2] a, float[3, 2] b) {
+            a = ai.ort_ext.SoftShrink<upper = 1.0>(x)
+            b = ai.ort_ext.SoftShrink<upper = 2.0>(x)
+        }""")
+    inlined = stock_session(inliner.inline_local_functions(model))
+
+    # What ONNX Runtime saw before 1.27: no overloads, and the last function of each name.
+    del model.functions[:-1]
+    for node in model.graph.node:
+        node.overload = ""
+    with pytest.raises(RUNTIME_ERRORS, match=r"needs ONNX Runtime 1\.27 or later, or the ort-ext"):
+        ort.InferenceSession(model.SerializeToString(), session_options())
+    for session in (inlined, cpu.session(model)):
+        expected = [X - X.clip(-0.5, 1), X - X.clip(-0.5, 2)]
+        np.testing.assert_array_equal(run(session, {"x": X}), expected)
 
 
 def test_attaching_twice_changes_nothing():
