@@ -1,14 +1,19 @@
 """Wrong ranks, types and attributes, and extreme sizes and ids: a right answer or a clear error."""
 
 import itertools
+import random
 import time
 from collections import Counter
 
 import numpy as np
 import pytest
 
+from ort_ext.library import describe
 from ort_ext.schema import SCHEMAS
 from tests.hardening.mutations import random_call
+from tests.ops.segment_calls import SEGMENT_OPERATORS, random_layout, segment_call
+from tests.support.arrays import ID_PATTERNS
+from tests.support.backends import Backend
 from tests.support.memory import MEGABYTE, run_capped
 from tests.support.references import expect
 from tests.support.references.expected import Refused, Unspecified, is_float
@@ -60,8 +65,10 @@ def verdict(call):
 
 def check_outcome(backend, call):
     wanted = verdict(call)
+    capped = wanted == "too big"
+    if capped and backend.library:
+        return wanted  # under a sanitizer, an allocation that fails ends the process
     try:
-        capped = wanted == "too big"
         outputs = run_capped(backend, call, 64 * MEGABYTE) if capped else call.run(backend)
     except RUNTIME_ERRORS as error:
         assert wanted != "answered", f"{call} is valid, but gave: {error}"
@@ -79,12 +86,28 @@ def test_random_calls(cpu, op):
     assert "answered" in [check_outcome(cpu, random_call(op, seed)) for seed in seeds]
 
 
+def check_random_layout(backend, seed):
+    """Most mutated calls are small or invalid. These reach the strategies for large inputs."""
+    op = SEGMENT_OPERATORS[seed % len(SEGMENT_OPERATORS)]
+    pattern = ID_PATTERNS[seed % len(ID_PATTERNS)]
+    segment_call(op, pattern, random_layout(seed), seed).check_on_threads(backend)
+
+
+@pytest.mark.parametrize("seed", range(36))
+def test_random_layouts(cpu, seed):
+    check_random_layout(cpu, seed)
+
+
 @pytest.mark.slow
-def test_random_calls_for_twenty_minutes(cpu):
-    operators = [*ELEMENTWISE, *[op for op in OPERATORS if op not in ELEMENTWISE] * 8]
+def test_random_calls_for_twenty_minutes():
+    backends = [Backend(name) for name in describe()["instruction_sets"]]
     outcomes, end = Counter(), time.monotonic() + LONG_RUN_SECONDS
     for seed in itertools.count(1000):
-        outcomes[check_outcome(cpu, random_call(operators[seed % len(operators)], seed))] += 1
+        backend = random.Random(seed).choice(backends)
+        for op in [ELEMENTWISE[seed % len(ELEMENTWISE)], *set(OPERATORS) - set(ELEMENTWISE)]:
+            outcomes[check_outcome(backend, random_call(op, seed))] += 1
+        check_random_layout(backend, seed)
+        outcomes["layouts"] += 1
         if time.monotonic() > end:
             break
     print(dict(outcomes))

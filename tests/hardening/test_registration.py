@@ -2,6 +2,7 @@
 
 import gc
 import subprocess
+import sys
 
 import onnxruntime as ort
 import pytest
@@ -51,3 +52,11 @@ def test_the_environment_picks_the_instruction_set(name, monkeypatch):
 def test_an_unknown_instruction_set_is_refused():
     with pytest.raises(RUNTIME_ERRORS, match="ORT_EXT_ISA is 'mmx'"):
         Backend("mmx").session(MODEL)
+
+
+def test_import_is_light_and_leaves_onnx_working():
+    """onnx.reference indexes schemas by bare name, and some of ours have standard names."""
+    script = "import sys, ort_ext; print(*sys.modules); import onnx.reference"
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert "ort_ext" in modules
+    assert not {"torch", "tensorflow", "onnxscript"} & set(modules)

@@ -25,6 +25,15 @@ class Layout:
         return f"{'x'.join(map(str, (self.messages, *self.row)))}-into-{self.segments}"
 
 
+def random_layout(seed):
+    """Of any proportions, with up to four million elements."""
+    random = np.random.default_rng(seed)
+    width = int(1200 ** random.random() ** 1.5)
+    messages, segments = (int(size) for size in (4e6 / max(width, 8)) ** random.random(2) ** 0.5)
+    heads = random.choice([size for size in range(1, 9) if width % size == 0])
+    return Layout(messages, segments, (int(heads), int(width // heads)))
+
+
 def reductions_of(op, dtype):
     rooted = is_float(dtype) and op != "ScatterReduce"
     return [name for name in REDUCTIONS if rooted or name != "sqrt_n"]

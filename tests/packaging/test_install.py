@@ -33,14 +33,16 @@ def install_and_run_the_demo(requirement, folder):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     venv.create(folder / "venv", with_pip=True)
 
-    def output(program, *arguments):
+    def output(program, *arguments, cwd=folder):
         command = [folder / "venv/bin" / program, *arguments]
-        return subprocess.check_output(command, cwd=folder, env=environment, text=True)
+        return subprocess.check_output(command, cwd=cwd, env=environment, text=True)
 
     output("pip", "install", "--quiet", "--no-compile", requirement)
-    library = output("python", "-c", "import ort_ext; print(ort_ext.get_library_path())")
-    assert Path(library.strip()).is_relative_to(folder)
     assert "SegmentReduce" in output("ort-ext", "demo")
+    # Started in the checkout, Python finds the source folder first, and that has no library.
+    script = "import ort_ext; ort_ext.register(); print(ort_ext.get_library_path())"
+    for cwd in (folder, ROOT):
+        assert Path(output("python", "-c", script, cwd=cwd).strip()).is_relative_to(folder)
 
 
 def test_wheel_serves_every_python_and_holds_what_it_must(wheel):

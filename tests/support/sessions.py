@@ -5,8 +5,9 @@ import ctypes
 import ml_dtypes
 import numpy as np
 import onnxruntime as ort
-from onnx import helper
+from onnx import helper, inliner
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
+from packaging.version import Version
 
 DOMAIN = "ai.ort_ext"
 HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
@@ -82,6 +83,8 @@ def session_options(threads=1):
 
 def stock_session(model):
     """A session without our library, on one thread since stock scatters race on more."""
+    if Version(ort.__version__) < Version("1.27"):  # cannot tell a function's overloads apart
+        model = inliner.inline_local_functions(model)
     return ort.InferenceSession(
         model.SerializeToString(), session_options(), providers=["CPUExecutionProvider"]
     )
