@@ -45,6 +45,8 @@ if(with_cuda)
   # As on the CPU, only the formulas fuse a multiply and an add.
   set(nvcc_options -fmad=false -Xptxas=-warn-spills -Xcompiler=-Wall,-Wextra)
   target_compile_options(ort_ext_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc_options}>")
+  set_source_files_properties(custom_ops/cuda/half_activations.cu
+    PROPERTIES COMPILE_OPTIONS -prec-div=false)
 
   target_link_libraries(ort_ext PRIVATE ort_ext_cuda)
   target_compile_definitions(ort_ext PRIVATE ORT_EXT_WITH_CUDA)

@@ -1,53 +1,83 @@
 """Which execution providers a session gets, and why CUDA is or is not among them."""
 
+import contextlib
+import functools
+import sys
 from importlib import metadata
 
-import onnxruntime as ort
+import onnxruntime
+from onnx import TensorProto, helper
 
 from ort_ext.library import describe
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 
-_INSTALL_GPU_RUNTIME = (
-    'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
-)
-_CLASH = f"onnxruntime is installed over onnxruntime-gpu; to mend it, run: {_INSTALL_GPU_RUNTIME}"
+_GPU_WHEEL = "onnxruntime-gpu"
+_REINSTALL = f'pip uninstall -y onnxruntime {_GPU_WHEEL} && pip install "{_GPU_WHEEL}[cuda,cudnn]"'
+_CLASH = f"onnxruntime is installed over {_GPU_WHEEL}; to mend it, run: {_REINSTALL}"
 
 
-def _gpu_runtime_is_overwritten() -> bool:
+@functools.cache
+def _load_nvidia_libraries() -> None:
+    """The runtime does not look by itself for those that pip installed."""
+    with contextlib.redirect_stdout(sys.stderr):
+        onnxruntime.preload_dlls()
+
+
+def _runtime_offers_cuda() -> bool:
+    if onnxruntime.package_name == _GPU_WHEEL:
+        _load_nvidia_libraries()
+    return CUDA in onnxruntime.get_available_providers()
+
+
+def _gpu_wheel_is_overwritten() -> bool:
     """Both wheels install into one folder, and the last one wins."""
-    installed = any(metadata.distributions(name="onnxruntime-gpu"))
-    return installed and CUDA not in ort.get_available_providers()
+    installed = any(metadata.distributions(name=_GPU_WHEEL))
+    return installed and onnxruntime.package_name != _GPU_WHEEL and not _runtime_offers_cuda()
+
+
+def _cuda_provider_starts() -> bool:
+    """The runtime offers it even if its libraries are missing, and then falls back to the CPU."""
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 18)])
+    with contextlib.redirect_stdout(sys.stderr):
+        session = onnxruntime.InferenceSession(model.SerializeToString(), providers=[CUDA, CPU])
+    return CUDA in session.get_providers()
 
 
 def default_providers() -> list[str]:
-    """CUDA and then the CPU if the runtime offers CUDA, else the CPU alone.
+    """Return CUDA and then the CPU if the runtime offers CUDA, else the CPU alone.
 
-    Raises RuntimeError if the CPU wheel of the runtime has overwritten the GPU one.
+    Raises:
+        RuntimeError: The runtime's CPU wheel has overwritten its GPU wheel.
     """
-    if _gpu_runtime_is_overwritten():
+    if _gpu_wheel_is_overwritten():
         raise RuntimeError(f'{_CLASH}\nTo run on the CPU instead, pass providers=["{CPU}"].')
-    return [CUDA, CPU] if CUDA in ort.get_available_providers() else [CPU]
+    return [CUDA, CPU] if _runtime_offers_cuda() else [CPU]
 
 
 def cuda_status() -> str:
-    """One line: that our CUDA kernels are in use, or why not and how to mend it."""
+    """Return one line: that our CUDA kernels are in use, or why not and how to mend it."""
     state = describe()["cuda"]
-    if _gpu_runtime_is_overwritten():
+    if _gpu_wheel_is_overwritten():
         reason = _CLASH
     elif not state["built"]:
         reason = "built without nvcc; put nvcc 13 or later on PATH and reinstall ort-ext"
     elif not state["driver"]:
-        reason = "no NVIDIA driver was found"
+        reason = "no driver was found; a GPU needs NVIDIA's driver 580 or later"
     elif state["error"]:
         reason = f"the NVIDIA driver says: {state['error']}"
-    elif CUDA not in ort.get_available_providers():
-        reason = f"this onnxruntime is for the CPU only; to replace it, run: {_INSTALL_GPU_RUNTIME}"
+    elif (gpu := state["devices"][0])["architecture"] < min(state["architectures"]):
+        reason = (
+            f"{gpu['name']} has compute capability {gpu['architecture'] / 10}, "
+            f"but the kernels are built for {min(state['architectures']) / 10} and later"
+        )
+    elif not _runtime_offers_cuda():
+        reason = f"this onnxruntime does not offer {CUDA}; to replace it, run: {_REINSTALL}"
+    elif not _cuda_provider_starts():
+        reason = f"onnxruntime cannot start {CUDA}; to get its libraries, run: {_REINSTALL}"
     else:
-        oldest = min(state["architectures"])
-        names = [gpu["name"] for gpu in state["devices"] if gpu["architecture"] >= oldest]
-        if names:
-            return f"in use on {', '.join(names)}"
-        reason = f"the kernels need compute capability {oldest / 10} or later"
+        return f"in use on {gpu['name']}"
     return f"not in use: {reason}"

@@ -45,8 +45,13 @@ void quantized_add(Context& context, Stream& stream) {
   auto* max_z = static_cast<float*>(context.output(2, {}));
   stream.launch(write_range, {.blocks = 1, .threads = 1}, min_z, max_z, plan.range);
   if (elements.size == 0) return;
-  map_elements(stream, z, elements.size, plan.requantizer, Broadcast<uint8_t>(elements.operands[0]),
-               Broadcast<uint8_t>(elements.operands[1]));
+  const Operand &x = elements.operands[0], &y = elements.operands[1];
+  if (x.is_dense() && y.is_dense()) {
+    map_elements(stream, z, elements.size, plan.requantizer, Dense<uint8_t>(x), Dense<uint8_t>(y));
+  } else {
+    map_elements(stream, z, elements.size, plan.requantizer, Broadcast<uint8_t>(x),
+                 Broadcast<uint8_t>(y));
+  }
 }
 
 }  // namespace ort_ext::cuda

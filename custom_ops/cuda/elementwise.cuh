@@ -13,14 +13,19 @@ template <class T>
 class Dense {
  public:
   using Element = T;
+  static constexpr int kResidentBlocks = 4;
 
   explicit Dense(const Operand& operand) : data_(static_cast<const T*>(operand.data)) {}
+
+  bool has_packets_from(int64_t position, int packet_size) const {
+    return is_aligned(data_ + position, packet_size * sizeof(T));
+  }
 
   ORT_EXT_DEVICE T element(int64_t position) const { return data_[position]; }
 
   template <int N>
   ORT_EXT_DEVICE Packet<T, N> packet(int64_t position) const {
-    return Packet<T, N>::load_anywhere(data_ + position);
+    return Packet<T, N>::load(data_ + position);
   }
 
  private:
@@ -32,6 +37,7 @@ template <class T>
 class Broadcast {
  public:
   using Element = T;
+  static constexpr int kResidentBlocks = 3;
 
   explicit Broadcast(const Operand& operand)
       : data_(static_cast<const T*>(operand.data)), axes_(operand.axes) {
@@ -40,6 +46,8 @@ class Broadcast {
       strides_[axis] = operand.strides[axis];
     }
   }
+
+  bool has_packets_from(int64_t, int) const { return true; }
 
   ORT_EXT_DEVICE T element(int64_t position) const { return *address(position); }
 
@@ -50,7 +58,9 @@ class Broadcast {
       return Packet<T, N>::of([&](int i) { return element(position + i); });
     }
     const T* first = address(position);
-    return strides_[0] == 0 ? Packet<T, N>::repeat(*first) : Packet<T, N>::load_anywhere(first);
+    if (strides_[0] == 0) return Packet<T, N>::repeat(*first);
+    if (is_aligned(first, sizeof(Packet<T, N>))) return Packet<T, N>::load(first);
+    return Packet<T, N>::of([=](int i) { return first[i]; });
   }
 
  private:
@@ -72,6 +82,7 @@ class Broadcast {
 };
 
 // The output as `head` elements before its first aligned packet, whole packets, and a tail.
+// It is all tail if a source is misaligned in another way than the output.
 struct Cut {
   int64_t size, head, packets;
 };
@@ -91,8 +102,9 @@ ORT_EXT_DEVICE auto load_batch(const Source& source, Cut cut, int64_t first) {
 }
 
 // A thread writes only what it has read itself, so `out` may be one of the sources.
+// Here and elsewhere, naming the fewest blocks keeps the assembler from spilling to fit more.
 template <int N, class Out, class Function, class... Sources>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, std::min({Sources::kResidentBlocks...}))
     map_kernel(Out* out, Cut cut, Function function, Sources... sources) {
   const int64_t first = int64_t{blockIdx.x} * (kBlock * kPacketsPerThread) + threadIdx.x;
   [&](const auto&... batches) {
@@ -106,19 +118,20 @@ __global__ void __launch_bounds__(kBlock)
     }
   }(load_batch<N>(sources, cut, first)...);
 
-  // The head and the tail are each less than a packet, so block 0 has threads for both.
-  const int64_t loose = first < cut.head ? first : first + cut.packets * N;
+  // The head and the tail take a thread an element.
+  const int64_t loose = thread_index() + (thread_index() < cut.head ? 0 : cut.packets * N);
   if (loose < cut.size) out[loose] = narrow<Out>(function(widen(sources.element(loose))...));
 }
 
-// `size` must be positive.
 template <class Out, class Function, class... Sources>
 void map_elements(Stream& stream, Out* out, int64_t size, Function function, Sources... sources) {
   constexpr int N = std::min({kPacketSize<Out>, kPacketSize<typename Sources::Element>...});
   const auto misplaced = static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(Out) % N);
   const int64_t head = std::min((N - misplaced) % N, size);
-  const Cut cut = {size, head, (size - head) / N};
-  const Grid grid = {std::max<int64_t>(divide_up(cut.packets, kBlock * kPacketsPerThread), 1)};
+  const bool in_step = (sources.has_packets_from(head, N) && ...);
+  const Cut cut = {size, head, in_step ? (size - head) / N : 0};
+  const Grid grid = {std::max(divide_up(cut.packets, kBlock * kPacketsPerThread),
+                              divide_up(size - cut.packets * N, kBlock))};
   stream.launch(map_kernel<N, Out, Function, Sources...>, grid, out, cut, function, sources...);
 }
 

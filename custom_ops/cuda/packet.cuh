@@ -38,10 +38,13 @@ class alignas(sizeof(T) * N) Packet {
   ORT_EXT_DEVICE static Packet load(const T* from) {
     return *reinterpret_cast<const Packet*>(from);
   }
-  ORT_EXT_DEVICE void store(T* to) const { *reinterpret_cast<Packet*>(to) = *this; }
-
-  ORT_EXT_DEVICE static Packet load_anywhere(const T* from) {
-    return is_aligned(from, sizeof(Packet)) ? load(from) : of([=](int i) { return from[i]; });
+  ORT_EXT_DEVICE void store(T* to) const {
+    if constexpr (sizeof(Packet) == sizeof(uint4)) {
+      // An ordinary store, but one that the compiler cannot split.
+      __stwb(reinterpret_cast<uint4*>(to), scalar::same_bits<uint4>(*this));
+    } else {
+      *reinterpret_cast<Packet*>(to) = *this;
+    }
   }
 
   ORT_EXT_DEVICE Compute<T> operator[](int i) const {

@@ -48,7 +48,7 @@ class Rows {
 // Calls visit(offset, each array's packet there) for the offsets of `span`, in order.
 template <int N, class Visit, class... Ts>
 ORT_EXT_DEVICE void for_each_packet(Span span, Visit visit, const Ts*... arrays) {
-  constexpr int kCount = 4 / sizeof...(Ts);
+  constexpr int kCount = (N == 1 ? 8 : 4) / sizeof...(Ts);
 #pragma unroll 1
   for (; span.has(0); span.skip(kCount)) {
     const auto load = [&]<class T>(const T* array) {

@@ -10,18 +10,18 @@ void check(cudaError_t status) {
 
 Stream::Stream(Context& context)
     : context_(context), handle_(static_cast<cudaStream_t>(context.stream())) {
-  check(cudaGetDevice(&callers_device_));
-  device_ = callers_device_;
   // A stream may not be asked for its device during graph capture, which runs on the right one.
   cudaStreamCaptureStatus capture;
   check(cudaStreamIsCapturing(handle_, &capture));
-  if (capture == cudaStreamCaptureStatusNone) check(cudaStreamGetDevice(handle_, &device_));
-  if (device_ != callers_device_) check(cudaSetDevice(device_));
+  if (capture != cudaStreamCaptureStatusNone) return;
+  int current = 0, device = 0;
+  check(cudaGetDevice(&current));
+  check(cudaStreamGetDevice(handle_, &device));
+  if (device != current) check(cudaSetDevice(device));
 }
 
 Stream::~Stream() {
   if (holds_scratch_ && busy_) cudaStreamSynchronize(handle_);  // An error is already on its way.
-  if (device_ != callers_device_) cudaSetDevice(callers_device_);
 }
 
 void Stream::finish() {

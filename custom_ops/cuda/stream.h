@@ -27,7 +27,7 @@ inline Grid threads_sharing(int64_t items) {
 
 class Stream {
  public:
-  // Makes the stream's device current, which the runtime's worker threads may not have done.
+  // Makes the stream's device current and leaves it so, as the provider does on a run's own thread.
   explicit Stream(Context& context);
   Stream(const Stream&) = delete;
   ~Stream();
@@ -76,7 +76,6 @@ class Stream {
 
   Context& context_;
   cudaStream_t handle_;
-  int device_, callers_device_;
   bool holds_scratch_ = false, busy_ = false;
 };
 

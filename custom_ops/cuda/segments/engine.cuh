@@ -8,6 +8,7 @@
 // more block merges the chunks' partial results.
 //
 // A Job has a State for one column, and:
+//   kResidentBlocks: how many blocks a multiprocessor has registers for
 //   identity(), combine(a, b)
 //   fold(span, column): the State of the messages at those positions
 //   either finish(group, column, total), which one lane calls,
@@ -34,7 +35,7 @@ struct LongGroup {
 struct Backlog {
   int64_t longest_short, piece;  // In messages.
   LongGroup* groups;
-  int64_t count;  // Known once the first pass is over.
+  int64_t count, chunks;  // Known once the first pass is over.
 
   ORT_EXT_DEVICE int64_t chunks_for(int64_t messages) const {
     return at_most(divide_up(messages, piece), +kMaxChunksPerGroup);
@@ -46,9 +47,11 @@ struct Backlog {
     groups[taken >> 32] = {group, static_cast<uint32_t>(taken)};
   }
 
+  // Every group has a chunk, so the search is only over as many places as there are further ones.
   ORT_EXT_DEVICE LongGroup owner_of(int64_t chunk) const {
-    return groups[first_where(0, count, [&](int64_t i) { return groups[i].first_chunk > chunk; }) -
-                  1];
+    const int64_t earliest = at_least<int64_t>(chunk - (chunks - count), 0);
+    const auto is_later = [&](int64_t i) { return groups[i].first_chunk > chunk; };
+    return groups[first_where(earliest + 1, at_most(chunk + 1, count), is_later) - 1];
   }
 
   // Calls visit(this lane's span) for each piece of a chunk. A group's chunks take them in turn.
@@ -84,7 +87,7 @@ struct Combine {
 };
 
 template <class Job>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     run_short_groups(Job job, Groups groups, Tiling tiling, Backlog backlog, Findings* findings) {
   if (findings->bad) return;
   const Team team = tiling.team;
@@ -103,8 +106,12 @@ __global__ void __launch_bounds__(kBlock)
   }
 }
 
+// A chunk's running total takes registers beside its piece's.
 template <class Job>
-__global__ void __launch_bounds__(kBlock)
+constexpr int kResidentChunks = std::max(Job::kResidentBlocks - 1, 2);
+
+template <class Job>
+__global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
     fold_chunks(Job job, Groups groups, Tiling tiling, Backlog backlog, Partials<Job> partials) {
   const Tiling::Place at = tiling.place();
   auto state = job.identity();
@@ -119,7 +126,7 @@ __global__ void __launch_bounds__(kBlock)
 
 // A job that writes messages gets its total back in place of the group's first partial result.
 template <class Job>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     merge_chunks(Job job, Groups groups, Tiling tiling, Backlog backlog, Partials<Job> partials) {
   const auto [row, column, exists] = tiling.place();
   const auto [group, first_chunk] = backlog.groups[row];
@@ -142,7 +149,7 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 template <class Job>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     write_chunks(Job job, Groups groups, Tiling tiling, Backlog backlog, Partials<Job> partials) {
   const Tiling::Place at = tiling.place();
   if (!at.exists) return;
@@ -173,14 +180,15 @@ void run_job(Stream& stream, const Grouping& grouping, const Groups& groups, int
   const auto listed = grouping.findings().long_segments;
   if (listed == 0) return;
   backlog.count = static_cast<int64_t>(listed >> 32);
-  const int64_t chunks = static_cast<uint32_t>(listed);
-  const Partials<Job> partials = {stream.scratch<typename Job::State>(chunks * columns), columns};
+  backlog.chunks = static_cast<uint32_t>(listed);
+  const Partials<Job> partials = {stream.scratch<typename Job::State>(backlog.chunks * columns),
+                                  columns};
   const auto launch = [&](auto kernel, const Tiling& tiling) {
     stream.launch(kernel, tiling.grid(), job, groups, tiling, backlog, partials);
   };
-  launch(fold_chunks<Job>, {block, chunks, columns});
+  launch(fold_chunks<Job>, {block, backlog.chunks, columns});
   launch(merge_chunks<Job>, {block, backlog.count, columns});
-  if constexpr (Job::kWritesMessages) launch(write_chunks<Job>, {block, chunks, columns});
+  if constexpr (Job::kWritesMessages) launch(write_chunks<Job>, {block, backlog.chunks, columns});
 }
 
 }  // namespace ort_ext::cuda

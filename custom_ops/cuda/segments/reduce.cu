@@ -16,6 +16,7 @@ class ReduceJob {
 
  public:
   static constexpr bool kWritesMessages = false;
+  static constexpr int kResidentBlocks = N == 1 ? 4 : kIsHalf<T> ? 2 : 3;
 
   struct State {
     Number totals[N];

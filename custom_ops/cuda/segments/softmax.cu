@@ -10,7 +10,7 @@ template <class T>
 struct SoftmaxJob {
   using Real = Compute<T>;
   static constexpr bool kWritesMessages = true;
-  static constexpr int kBatch = 4;
+  static constexpr int kResidentBlocks = 4, kBatch = 4;
 
   // The sum is of e^(score - top). It is NaN if a score is NaN or +inf.
   struct State {

@@ -64,6 +64,8 @@ inline uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int distance,
   return emulation::exchange_in_warp(mask, value, line)[threadIdx.x % 32 ^ distance];
 }
 
+inline void __stwb(uint4* to, uint4 value) { *to = value; }
+
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
 
 // Threads take turns, so these are atomic as they stand. Floats are left out on purpose.
