@@ -9,6 +9,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from ort_ext.expansions import attach_functions
+from ort_ext.rewrite.files import graphs, unsupported_part
 from ort_ext.schema import DOMAIN, OPSET
 
 DEFAULT_OPSET = 21
@@ -27,15 +28,22 @@ def make_model(
     The standard opset is 21 unless `opset_imports` says otherwise. Any other domain that the graph
     uses is imported at version 1. The IR version is the lowest that serves.
     """
-    model = ir.from_proto(onnx.helper.make_model(graph, opset_imports=opset_imports, **fields))
-    model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx", DEFAULT_OPSET))
-    model.opset_imports.setdefault(DOMAIN, OPSET)
-    for node in model.graph.all_nodes():
-        model.opset_imports.setdefault(node.domain, 1)
+    versions = {entry.domain: entry.version for entry in opset_imports}
+    versions.setdefault("", versions.pop("ai.onnx", DEFAULT_OPSET))
+    versions.setdefault(DOMAIN, OPSET)
+    proto = onnx.helper.make_model(graph, opset_imports=[], **fields)
+    for node in (node for scope in graphs(proto) for node in scope.node):
+        if node.domain != "ai.onnx":
+            versions.setdefault(node.domain, 1)
+    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())
     if "ir_version" not in fields:
-        imports = [onnx.helper.make_opsetid(*entry) for entry in model.opset_imports.items()]
-        lowest = onnx.helper.find_min_ir_version_for(imports, ignore_unknown=True)
-        model.ir_version = max(lowest, 4)  # Before 4, every initializer had to be an input.
+        lowest = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+        proto.ir_version = max(lowest, 4)  # Before 4, every initializer had to be an input.
+
+    if part := unsupported_part(proto):
+        logger.info("This model needs the ort-ext library: it has %s.", part)
+        return onnx.shape_inference.infer_shapes(proto)
+    model = ir.from_proto(proto)
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     for note in attach_functions(model):
         logger.info("%s", note)

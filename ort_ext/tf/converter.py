@@ -1,9 +1,10 @@
 """tf2onnx with our operators."""
 
+import contextlib
 import itertools
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 from unittest import mock
 
@@ -73,7 +74,7 @@ def _run_tf2onnx(
         frozen, tables = tf_loader.from_trackable(source, concrete, inputs, outputs, False)
     with (
         tf.Graph().as_default() as tf_graph,
-        mock.patch.dict(tf_utils.TF_TO_ONNX_DTYPE, EXTRA_TYPES),
+        _extra_types(),
     ):
         tf.import_graph_def(frozen, name="")
         try:
@@ -108,6 +109,24 @@ def _public_names(arguments: list[Any], outputs: list[str], results: Any) -> dic
         candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
         names[tensor_name] = next(free for free in candidates if free not in names.values())
     return names
+
+
+@contextlib.contextmanager
+def _extra_types() -> Iterator[None]:
+    """Teaches tf2onnx these types, and quantized constants, for one conversion."""
+    plain_tensor = tf_utils.tf_to_onnx_tensor
+
+    def any_tensor(tensor: Any, name: str = "") -> Any:
+        if not tf.as_dtype(tensor.dtype).is_quantized:
+            return plain_tensor(tensor, name)
+        records = tf.make_ndarray(tensor)
+        return onnx.numpy_helper.from_array(records.view(records.dtype[0]), name)
+
+    with (
+        mock.patch.dict(tf_utils.TF_TO_ONNX_DTYPE, EXTRA_TYPES),
+        mock.patch.object(tf_utils, "tf_to_onnx_tensor", any_tensor),
+    ):
+        yield
 
 
 def _unknown_nodes(model: ir.Model) -> list[ir.Node]:

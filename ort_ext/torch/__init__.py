@@ -2,9 +2,9 @@
 
 from importlib.util import find_spec
 
-if not find_spec("torch"):
+if not (find_spec("torch") and find_spec("onnxscript")):
     raise ModuleNotFoundError(
-        "ort_ext.torch needs PyTorch: pip install 'ort-ext[torch]'", name="torch"
+        "ort_ext.torch needs torch and onnxscript: pip install 'ort-ext[torch]'"
     )
 
 from ort_ext.torch.exporter import export

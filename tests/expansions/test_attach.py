@@ -7,7 +7,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime as ort
 import pytest
-from onnx import helper, inliner, parser
+from onnx import helper, inliner, numpy_helper, parser
 
 from ort_ext import make_model, ops
 from ort_ext.expansions import attach_functions
@@ -191,3 +191,15 @@ def test_make_model_infers_shapes_and_sets_versions():
     assert graph.SerializeToString() == before
     assert (model.ir_version, opset_of(model), model.producer_name) == (10, 21, "test")
     assert model.graph.output[0].type == model.graph.input[0].type
+
+
+def test_make_model_keeps_sparse_initializers(cpu):
+    values, positions = numpy_helper.from_array(X[0], "w"), numpy_helper.from_array(IDS[1:])
+    graph = helper.make_graph(
+        [ops.relu("w", "y")],
+        "g",
+        [],
+        [value_info("y", np.float32, [3])],
+        sparse_initializer=[helper.make_sparse_tensor(values, positions, [3])],
+    )
+    assert run(cpu.session(make_model(graph)), {})[0].tolist() == [0, 2, 0]

@@ -10,6 +10,7 @@ import pytest
     ("bridge", "package", "extra"),
     [
         ("torch", "torch", "torch"),
+        ("torch", "onnxscript", "torch"),
         ("tf", "tensorflow", "tensorflow"),
         ("tf", "tf2onnx", "tensorflow"),
     ],

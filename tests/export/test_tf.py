@@ -158,6 +158,16 @@ def test_quantized_add(cpu, name):
         assert limits == [expected[1], expected[2]]
 
 
+def test_a_quantized_constant(cpu):
+    def add(x):
+        y = tf.constant(np.array([255, 0], tf.quint8.as_numpy_dtype), tf.quint8)
+        return tf.raw_ops.QuantizedAdd(x=x, y=y, min_x=0, max_x=1, min_y=0, max_y=2)
+
+    session = cpu.session(convert(add, [tf.TensorSpec([2], tf.quint8)]))
+    z, _, max_z = session.run(None, {"x": np.array([255, 51], np.uint8)})
+    np.testing.assert_allclose(z * max_z / 2**31, [3, 0.2], rtol=1e-4)
+
+
 def declare_op(name, inputs):
     """Declares an op as TensorFlow Addons does; it has no release for this TensorFlow."""
     api = ctypes.CDLL(str(Path(tf.sysconfig.get_lib()) / "libtensorflow_framework.so.2"))

@@ -41,7 +41,7 @@ def test_scatters_by_rows(cpu):
         out = {
             "scatter_add": base.scatter_add(0, index, src.exp()),
             "in place": base.clone().scatter_add_(0, ids.view(-1, 1).repeat(1, 3), src.sin()),
-            "columns": base.T.scatter_add(-1, ids.expand(3, -1), src.T),
+            "columns": base.T.scatter_add(-1, ids.expand(3, -1), src.T.tanh()),
             "index_add": base.index_add(0, ids.int(), src, alpha=-2.5),
             "index_add columns": base.T.index_add(1, ids, src.T.cos()),
         }
