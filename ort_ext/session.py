@@ -11,7 +11,6 @@ from typing import Any
 import onnx
 import onnx_ir as ir
 import onnxruntime
-from google.protobuf.message import EncodeError  # type: ignore[import-untyped, unused-ignore]
 
 from ort_ext.library import register
 from ort_ext.providers import default_providers
@@ -46,54 +45,46 @@ def create_session(
         loaded, report = rewrite_loaded(given)
         report.warn_of_faults()
     options = register(options)
-    register_extensions(options, loaded.proto)
+    extensions = _extension_operators(loaded.proto)
+
+    def start(source: str | bytes) -> onnxruntime.InferenceSession:
+        try:
+            return onnxruntime.InferenceSession(source, options, providers)
+        except Exception as error:  # The runtime's exceptions share no narrower base.
+            # Registering that library twice breaks the options, and only a load can tell.
+            if not extensions or "is not a registered" not in str(error):
+                raise
+        options.register_custom_ops_library(_extensions_library(extensions))
+        return onnxruntime.InferenceSession(source, options, providers)
+
     if loaded is given and isinstance(model, str | os.PathLike):
-        del given, loaded
-        return onnxruntime.InferenceSession(os.fspath(model), options, providers)
+        del given, loaded  # The runtime is about to make its own copy of the weights.
+        return start(os.fspath(model))
     del given
     if loaded.folder is not None and files.weight_files(loaded):
         options.add_session_config_entry(_WEIGHTS_FOLDER, str(loaded.folder))
-    try:
-        content = loaded.proto.SerializeToString()
-    except (EncodeError, ValueError):
-        content = None
-    if content is None or len(content) > onnx.checker.MAXIMUM_PROTOBUF:
-        del content
-        return _session_from_disk(loaded, options, providers)
-    del loaded  # The runtime is about to make its own copy of the weights.
-    return onnxruntime.InferenceSession(content, options, providers)
-
-
-def _session_from_disk(
-    loaded: files.Loaded, options: onnxruntime.SessionOptions, providers: Providers
-) -> onnxruntime.InferenceSession:
-    """The runtime takes a model over 2 GiB only with its weights in a file."""
+    if (content := files.serialize(loaded.proto)) is not None:
+        del loaded
+        return start(content)
+    # The runtime takes a model over 2 GiB only with its weights in a file.
     with tempfile.TemporaryDirectory(prefix="ort-ext-") as folder:
         path = Path(folder, "model.onnx")
         ir.save(files.to_ir(loaded), path, external_data="weights", size_threshold_bytes=1024)
-        return onnxruntime.InferenceSession(str(path), options, providers)
+        del loaded
+        return start(str(path))
 
 
-def register_extensions(options: onnxruntime.SessionOptions, model: onnx.ModelProto) -> None:
-    """Registers onnxruntime-extensions, if `model` has one of its operators."""
-    local = {(function.domain, function.name) for function in model.functions}
-    needed = {
-        node.op_type
-        for graph in files.graphs(model)
-        for node in graph.node
-        if node.domain in _EXTENSIONS_DOMAINS and (node.domain, node.op_type) not in local
-    }
-    if not needed:
-        return
+def _extension_operators(model: onnx.ModelProto) -> set[str]:
+    nodes = (node for graph in files.graphs(model) for node in graph.node)
+    return {node.op_type for node in nodes if node.domain in _EXTENSIONS_DOMAINS}
+
+
+def _extensions_library(operators: set[str]) -> str:
     try:
         import onnxruntime_extensions
     except ImportError as error:
         raise ImportError(
-            f"This model uses {', '.join(sorted(needed))} from onnxruntime-extensions. "
+            f"This model uses {', '.join(sorted(operators))} from onnxruntime-extensions. "
             'Install it with: pip install "ort-ext[extensions]"'
         ) from error
-    try:
-        options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
-    except Exception as error:  # The runtime's exceptions share no narrower base.
-        if "already" not in str(error):
-            raise
+    return str(onnxruntime_extensions.get_library_path())

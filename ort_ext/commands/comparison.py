@@ -22,7 +22,7 @@ OpenSession = Callable[[onnxruntime.SessionOptions], onnxruntime.InferenceSessio
 
 # The largest relative L2 distance allowed between two outputs. Other types must be equal.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
-_TIMING_SECONDS = 0.5
+TIMING_SECONDS = 0.5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -102,7 +102,7 @@ def _difference(name: str, expected: Any, actual: Any) -> Difference:
 def _median_seconds(run: Callable[[], Any]) -> float:
     run()
     times: list[float] = []
-    while len(times) < 3 or sum(times) < _TIMING_SECONDS:
+    while len(times) < 3 or sum(times) < TIMING_SECONDS:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)

@@ -39,17 +39,24 @@ class Editor:
         return self.terms[self._insert("", op_type, inputs, attributes)]
 
     def ours(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
+        # The portable bodies are made for these types.
+        for term in inputs:
+            if term and term.dtype and term.value.type is None:
+                term.value.dtype = term.dtype
         return self.terms[self._insert(DOMAIN, op_type, inputs, attributes)]
 
     def constant(self, content: npt.ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> Term:
-        return self.op("Constant", value=ir.tensor(np.array(content, dtype.numpy())))
+        return self.op(
+            "Constant", value=ir.AttrTensor("value", ir.Tensor(np.array(content, dtype.numpy())))
+        )
 
     def sizes(self, sizes: Iterable[Size]) -> Term:
         """An int64 vector that holds `sizes`, read from where each first arose."""
         sizes = list(sizes)
         if all(isinstance(size, int) for size in sizes):
             return self.constant(np.array(sizes))
-        return self.op("Concat", *map(self._size, sizes), axis=0)
+        first, *rest = map(self._size, sizes)
+        return self.op("Concat", first, *rest, axis=0) if rest else first
 
     def cast(self, term: Term, dtype: ir.DataType) -> Term:
         return self.op("Cast", term, to=int(dtype))
@@ -179,16 +186,14 @@ class Editor:
         return output
 
     def _size(self, size: Size) -> Term:
-        def combine(op_type: str, operands: Iterable[Term]) -> Term:
-            return functools.reduce(functools.partial(self.op, op_type), operands)
-
         if isinstance(size, int):
             return self.constant([size])
-        products = (
-            combine("Mul", [*map(self._symbol, symbols), self.constant([factor])])
-            for symbols, factor in parts(size)
-        )
-        return combine("Add", products)
+        products = []
+        for symbols, factor in parts(size):
+            factors = list(map(self._symbol, symbols))
+            factors += [self.constant([factor])] if factor != 1 or not symbols else []
+            products.append(functools.reduce(functools.partial(self.op, "Mul"), factors))
+        return functools.reduce(functools.partial(self.op, "Add"), products)
 
     def _symbol(self, symbol: Symbol) -> Term:
         if symbol.origin is None:

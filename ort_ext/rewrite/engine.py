@@ -8,7 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from ort_ext.expansions import attach_functions, detach_functions
-from ort_ext.rewrite.analysis.terms import Term, UnprovedError
+from ort_ext.rewrite.analysis.terms import MALFORMED, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.faults import find_fault
 from ort_ext.rewrite.report import Finding, Report
@@ -33,7 +33,7 @@ def rewrite(model: ir.Model) -> Report:
         )
     else:
         if any(map(_can_inline, model.functions.values())):
-            _inline_if_useful(model)
+            report.notes += _inline_if_useful(model)
         _apply_rules(model, report)
     report.operators = _count_operators(model)
     if report.operators:
@@ -51,13 +51,17 @@ def _can_inline(function: ir.Function) -> bool:
     return not function.domain.startswith(("com.microsoft", "ai.onnx"))
 
 
-def _inline_if_useful(model: ir.Model) -> None:
+def _inline_if_useful(model: ir.Model) -> list[str]:
     """Inlines local functions, whose types and sizes depend on the call, if a rule then applies."""
     trial, report = model.clone(), Report()
-    InlinePass(_can_inline)(trial)
+    try:
+        InlinePass(_can_inline)(trial)
+    except (ValueError, ir.passes.PassError) as error:
+        return [f"Local functions were not rewritten, since they cannot be inlined: {error}"]
     _apply_rules(trial, report)
     if report.replaced or report.left or report.faults:
         InlinePass(_can_inline)(model)
+    return []
 
 
 def _count_operators(model: ir.Model) -> Counter[str]:
@@ -107,6 +111,8 @@ class _Sweep:
         for value in node.outputs:
             editor.cursor = node
             term = editor.terms[value]
+            if self._stage == Stage.STREAMLINE and _has_wrong_rank(value, term):
+                self._forget_shape(value)
             if term.value is value:
                 if message := find_fault(editor, term):
                     self.faults.append(Finding(_label(node), message))
@@ -118,9 +124,13 @@ class _Sweep:
     def _can_bypass(self, value: ir.Value, term: Term) -> bool:
         if not value.is_graph_output():
             return bool(value.uses())
-        # The legacy exporter can declare a wrong rank, which only its If hides from the checker.
-        agrees = value.shape is None or term.shape is None or len(value.shape) == term.rank
-        return agrees and self._editor.can_become(term, value)
+        # The model's outputs stay as declared, so the node that hides a wrong rank stays too.
+        return not _has_wrong_rank(value, term) and self._editor.can_become(term, value)
+
+    def _forget_shape(self, value: ir.Value) -> None:
+        """The legacy exporter records wrong ranks, which the checker would notice after us."""
+        if value not in self._editor.model.graph.outputs:
+            value.shape = None
 
     def _rewrite(self, node: ir.Node, term: Term) -> None:
         """Applies the first rule that fits, then does the same to its result."""
@@ -135,7 +145,8 @@ class _Sweep:
                 continue
             try:
                 result = rule.rewrite(editor, term)
-            except UnprovedError as reason:
+            except (UnprovedError, *MALFORMED) as error:
+                reason = error if isinstance(error, UnprovedError) else "it breaks ONNX's rules"
                 reasons.append(Finding(_label(node), f"{rule.title}: {reason}"))
                 continue
             if result is not None:
@@ -147,6 +158,10 @@ class _Sweep:
                     self._rewrite(producer, result)
                 return
         self.left += reasons
+
+
+def _has_wrong_rank(value: ir.Value, term: Term) -> bool:
+    return value.shape is not None and term.shape is not None and len(value.shape) != term.rank
 
 
 def _label(node: ir.Node) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 
-from ort_ext.rewrite.analysis.terms import Term, UnprovedError
+from ort_ext.rewrite.analysis.terms import MALFORMED, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import ANY, ANY_NUMBER, op, variable
 from ort_ext.rewrite.rules.bags import match_legacy_loop
@@ -133,7 +133,7 @@ def find_fault(editor: Editor, term: Term) -> str | None:
     """What to tell the user, if `term` bears a mark."""
     for op_type, is_marked, message in _MARKS:
         if term.op == op_type:
-            with contextlib.suppress(UnprovedError):
+            with contextlib.suppress(UnprovedError, *MALFORMED):
                 if is_marked(editor, term):
                     return message
     return None

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped, unused-ignore]
 
 ModelSource = onnx.ModelProto | bytes | str | os.PathLike[str]
 
@@ -168,6 +168,15 @@ def read_weights(loaded: Loaded, up_to: float = math.inf) -> None:
             tensor.ClearField("data_location")
 
 
+def serialize(proto: onnx.ModelProto) -> bytes | None:
+    """The model's bytes, unless there are more than the format allows."""
+    try:
+        content: bytes = proto.SerializeToString()
+    except (EncodeError, ValueError):
+        return None
+    return content if len(content) <= onnx.checker.MAXIMUM_PROTOBUF else None
+
+
 def save(loaded: Loaded, path: Path, weights_name: str) -> None:
     """Writes the model, and streams its external weights into one file beside it."""
     proto = loaded.proto
@@ -181,4 +190,6 @@ def save(loaded: Loaded, path: Path, weights_name: str) -> None:
                 offset = file.tell()
                 file.writelines(_chunks(tensor, loaded.folder, _CHUNK))
                 _point_at(tensor, weights_name, offset, length)
-    path.write_bytes(proto.SerializeToString())
+    if (content := serialize(proto)) is None:
+        raise ModelError("the result is over 2 GiB: save the model with external weights first")
+    path.write_bytes(content)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import typing
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ from ort_ext.rewrite.analysis.terms import (
     EXACT,
     FLOATS,
     INTEGERS,
+    MALFORMED,
     MAX_ELEMENTS,
     Term,
     UnprovedError,
@@ -46,10 +48,11 @@ def _declared_type(value: ir.Value) -> ir.DataType:
 
 
 def _hashable(value: Any) -> Hashable:
-    if isinstance(value, ir.TensorProtocol):
-        small = value.size == 1 and not isinstance(value, ir.ExternalTensor | ir.StringTensor)
-        return (value.dtype, value.shape.numpy(), value.tobytes()) if small else id(value)
-    return tuple(map(_hashable, value)) if isinstance(value, list | tuple) else repr(value)
+    if isinstance(value, list | tuple):
+        return tuple(map(_hashable, value))
+    if isinstance(value, ir.Tensor | ir.TensorProtoTensor) and value.size == 1:
+        return value.dtype, value.tobytes()
+    return value if isinstance(value, str | int | float) else id(value)
 
 
 class Analyzer:
@@ -107,7 +110,7 @@ class Analyzer:
         ]
         try:
             terms = self._infer(node, terms, graphs)
-        except (IndexError, KeyError, TypeError, ValueError):
+        except MALFORMED:
             # The node breaks its schema, perhaps in a branch that never runs. No rule may match it.
             terms = list(map(self._opaque, node.outputs))
         for value, term in zip(node.outputs, terms, strict=True):
@@ -254,9 +257,9 @@ class Analyzer:
 def _constant_tensor(attributes: dict[str, Any]) -> ir.TensorProtocol | None:
     for name, content in attributes.items():
         if name == "value":
-            return content if isinstance(content, ir.TensorProtocol) else None
+            return typing.cast(ir.TensorProtocol, content)
         if dtype := _CONSTANT_TYPES.get(name.removesuffix("s")):
-            return ir.tensor(np.array(content, dtype))
+            return ir.Tensor(np.array(content, dtype))
     return None
 
 

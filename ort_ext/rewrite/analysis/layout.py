@@ -230,6 +230,19 @@ def _gather_nd(t: Term) -> None:
         t.shape = (*leading, *t[0].dims[t.get("batch_dims", 0) + depth :])
 
 
+@infers("Compress")
+def _compress(t: Term) -> None:
+    source, mask = t.inputs
+    dims: list[Size | None] = [product(source.dims)] if t.get("axis") is None else [*source.dims]
+    axis = t.get("axis", 0)
+    # All that one mask selects has one length, which is recorded where the mask can be seen.
+    is_whole = mask.dims == (dims[axis],)
+    dims[axis] = mask.true_count if is_whole else None
+    set_shape(t, dims)
+    if is_whole and mask.op and t.depth == mask.depth:
+        mask.true_count = t.dims[axis]
+
+
 @infers("SegmentReduce")
 def _segment_reduce(t: Term) -> None:
     data, ids, count, indices = t[0], t[1], t[2], t[3]

@@ -27,6 +27,10 @@ class UnprovedError(Exception):
     """A fact that a step needs cannot be proved. The message is the reason given to the user."""
 
 
+# What reading a node raises if it has the wrong number of inputs, or an axis or rank that is wrong.
+MALFORMED = (IndexError, KeyError, TypeError, ValueError)
+
+
 @dataclasses.dataclass(eq=False, repr=False)
 class Term:
     """A value, the operation that makes it, and what is known of it.
@@ -50,6 +54,7 @@ class Term:
     computed_fill: float | None = None
     # The earliest term with the same elements in the same order, if that is another one.
     reshaped_from: Term | None = None
+    true_count: Size | None = None
 
     def __bool__(self) -> bool:
         return self is not ABSENT

@@ -39,7 +39,14 @@ def fuses(title: str, roots: str, formula: Pattern) -> Callable[[Build], Build]:
     return register
 
 
-@fuses("x * tanh(x)", "Mul", x * op.Tanh(x))
+def _is_outside_blocked_layout(product: Term, match: Match) -> bool:
+    """Between two 2-D convolutions the runtime runs Tanh and Mul in the layout that those use."""
+    source = match[x][0] if match[x].op == "BatchNormalization" else match[x]
+    feeds_conv = any(node.op_type == "Conv" for node in product.value.consumers())
+    return not (feeds_conv and source.op == "Conv" and source[1].rank == 4)
+
+
+@fuses("x * tanh(x)", "Mul", (x * op.Tanh(x)).where(_is_outside_blocked_layout))
 def lisht(editor: Editor, match: Match) -> Term:
     return editor.ours("Lisht", match[x])
 

@@ -30,6 +30,7 @@ def _counts_messages(editor: Editor, divisor: Term, total: Reduction) -> bool:
         tally = _segment(counted, "sum")
         # A cast to a narrow type would change a count by more than rounding.
         exact = all(step.dtype.bitwidth >= 32 for step in match.steps if step.op == "Cast")
+        exact = exact and all(one.broadcasts_into(match[counts]) for one in match.numbers)
         if tally and tally.is_plain and tally.data.fill == 1 and tally.groups_like(total):
             return exact and counted.dims[0] == divisor.dims[0]
     return False
@@ -82,9 +83,12 @@ def softmax(editor: Editor, term: Term) -> Term | None:
     for match in SOFTMAX.matches(editor, term) if term.dtype in FLOATS else ():
         peak = _reduces(match[peaks], "max", match[scores], match[ids])
         total = _reduces(match[totals], "sum", match[powers], match[ids])
-        if not (peak and total) or match[peaks].dims != match[totals].dims:
+        if not (peak and total):
             continue
-        if not all(constant.broadcasts_into(match[totals]) for constant in match.numbers):
+        has_base = peak.base or total.base
+        if not (match[peaks].dims == match[totals].dims if has_base else peak.groups_like(total)):
+            continue
+        if not all(n.broadcasts_into(match[x]) for n in match.numbers for x in (totals, scores)):
             continue
         # A segment's total is at least 1, so a tiny epsilon is lost in rounding.
         if epsilon in match and abs(match.number(epsilon)) > term.resolution:

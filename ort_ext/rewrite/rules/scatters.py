@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.sizes import product
+from ort_ext.rewrite.analysis.sizes import Size, product
 from ort_ext.rewrite.analysis.terms import ABSENT, FLOATS, INTEGERS, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import ANY, Pattern, op, variable
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.reduction import Reduction
-from ort_ext.rewrite.rules.views import swap_with_first, vector_along
+from ort_ext.rewrite.rules.views import (
+    checked_index,
+    in_every_block,
+    merge_axes,
+    merged_index,
+    vector_along,
+)
 
 SCATTER_ND = "ScatterND with a reduction"
 _KINDS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
@@ -45,20 +52,24 @@ def scatter_elements(editor: Editor, scatter: Term) -> Term | None:
     if (kind := _kind(scatter)) is None:
         return None
     axis = scatter.axis(scatter.get("axis", 0))
+    base, _, updates = scatter.inputs
     ids = _row_ids(editor, scatter, axis)
-    base, updates = (swap_with_first(editor, scatter[i], axis) for i in (0, 2))
-    return swap_with_first(editor, Reduction(updates, ids, kind, "wrap", base).emit(editor), axis)
+    if axis == 0:
+        return Reduction(updates, ids, kind, "wrap", base).emit(editor)
+    # Merging the leading axes is free, where moving the axis to the front would copy the base.
+    ids = in_every_block(editor, ids, base.dims[: axis + 1])
+    rows, messages = (merge_axes(editor, term, axis + 1) for term in (base, updates))
+    return editor.reshape(Reduction(messages, ids, kind, "wrap", rows).emit(editor), base.dims)
 
 
-def _flat_ids(editor: Editor, base: Term, index: Term, depth: int) -> Term:
-    """Each tuple of coordinates as one number. Gathering from a range wraps and checks each."""
-    flat = editor.constant(0)
-    for axis in range(depth):
-        length = editor.reshape(editor.sizes([base.dims[axis]]), [])
-        valid = editor.op("Range", editor.constant(0), length, editor.constant(1))
-        coordinate = editor.op("Gather", index, editor.constant(axis), axis=-1)
-        checked = editor.op("Gather", valid, coordinate)
-        flat = editor.op("Add", editor.op("Mul", flat, length), checked) if axis else checked
+def _flat_ids(editor: Editor, index: Term, dims: Sequence[Size]) -> Term:
+    """Each tuple of coordinates as one number."""
+    first, *rest = (
+        editor.op("Gather", index, editor.constant(i), axis=-1) for i in range(len(dims))
+    )
+    flat = checked_index(editor, first, dims[0])
+    for coordinate, size in zip(rest, dims[1:], strict=True):
+        flat = merged_index(editor, flat, coordinate, size)
     return editor.flatten(flat)
 
 
@@ -75,7 +86,7 @@ def scatter_nd(editor: Editor, scatter: Term) -> Term | None:
     if depth == 1:
         return Reduction(updates, editor.flatten(index), kind, "wrap", base).emit(editor)
     rows = editor.reshape(base, [product(base.dims[:depth]), *base.dims[depth:]])
-    ids = _flat_ids(editor, base, index, depth)
+    ids = _flat_ids(editor, index, base.dims[:depth])
     return editor.reshape(Reduction(updates, ids, kind, "wrap", rows).emit(editor), base.dims)
 
 

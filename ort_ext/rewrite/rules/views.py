@@ -1,10 +1,13 @@
-"""The same value, seen as a vector, as gathered rows, or with its axes in another order."""
+"""The same value, seen as a vector, as gathered rows, or with its leading axes merged."""
 
 from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 from onnx_ir import DataType
 
+from ort_ext.rewrite.analysis.sizes import Size, product
 from ort_ext.rewrite.analysis.terms import Term
 from ort_ext.rewrite.editor import Editor
 
@@ -39,6 +42,8 @@ def gathered_rows(editor: Editor, term: Term) -> tuple[Term, Term] | None:
         return table, indices
     if term.op == "GatherND" and not term.get("batch_dims") and indices.dims[1:] == (1,):
         return table, editor.flatten(indices)
+    if term.op == "GatherElements" and table.rank == 1:
+        return table, indices
     is_by_rows = term.op == "GatherElements" and table.axis(term.get("axis", 0)) == 0
     if is_by_rows and indices.dims[1:] == table.dims[1:]:
         vector = vector_along(editor, indices, 0)
@@ -53,15 +58,40 @@ def with_rank(editor: Editor, term: Term, rank: int) -> Term:
     return editor.op("Unsqueeze", term, editor.constant(range(rank - term.rank)))
 
 
-def swap_with_first(editor: Editor, term: Term, axis: int) -> Term:
-    """`term` with `axis` and axis 0 swapped. Transposes the inputs where they are the smaller."""
-    if axis == 0:
+def _range(editor: Editor, size: Size) -> Term:
+    limit = editor.reshape(editor.sizes([size]), [])
+    return editor.op("Range", editor.constant(0), limit, editor.constant(1))
+
+
+def merged_index(editor: Editor, outer: Term, inner: Term, size: Size) -> Term:
+    """Element `[outer, inner]` as one index, where `inner` runs along an axis of `size`."""
+    start = editor.op("Mul", outer, editor.sizes([size]))
+    return editor.op("Add", start, checked_index(editor, inner, size))
+
+
+def checked_index(editor: Editor, index: Term, size: Size) -> Term:
+    """Gathering from a range wraps negative indices and refuses those out of bounds."""
+    return editor.op("Gather", _range(editor, size), index)
+
+
+def in_every_block(editor: Editor, ids: Term, dims: Sequence[Size]) -> Term:
+    """The ids along the last of `dims`, repeated for each position in the others, once merged."""
+    if (blocks := product(dims[:-1])) == 1:
+        return ids
+    column = editor.op("Unsqueeze", _range(editor, blocks), editor.constant([1]))
+    return editor.flatten(merged_index(editor, column, ids, dims[-1]))
+
+
+def merge_axes(editor: Editor, term: Term, count: int) -> Term:
+    """`term` with its first `count` axes as one. A Gather, or its product, stays one."""
+    if count == 1:
         return term
-    order = list(range(term.rank))
-    order[0], order[axis] = axis, 0
-    if term.op == "Gather" and term[1].rank == 1 and term.axis(term.get("axis", 0)) == axis:
-        return editor.op("Gather", editor.op("Transpose", term[0], perm=order), term[1])
+    leading, trailing = term.dims[:count], term.dims[count:]
+    if term.op == "Gather" and term[1].rank == 1 and term.axis(term.get("axis", 0)) == count - 1:
+        table = editor.reshape(term[0], [product(term[0].dims[:count]), *trailing])
+        return editor.op("Gather", table, in_every_block(editor, term[1], term[0].dims[:count]))
     if term.op == "Mul" and any(factor.op == "Gather" for factor in term.inputs):
         factors = (with_rank(editor, factor, term.rank) for factor in term.inputs)
-        return editor.op("Mul", *(swap_with_first(editor, factor, axis) for factor in factors))
-    return editor.op("Transpose", term, perm=order)
+        spread = (editor.expand(factor, [*leading, *factor.dims[count:]]) for factor in factors)
+        return editor.op("Mul", *(merge_axes(editor, factor, count) for factor in spread))
+    return editor.reshape(term, [product(leading), *trailing])

@@ -1,0 +1,113 @@
+"""The PyTorch models that the benchmarks export. Needs torch and PyG."""
+
+import itertools
+import logging
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+import torch_geometric
+from torch import Tensor, nn
+
+from benchmarks.runtime import Array, make_array
+
+FEATURES = 64
+
+
+def _mlp(*widths: int) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in itertools.pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
+
+
+_LAYERS = {
+    "GCN": lambda: torch_geometric.nn.GCNConv(FEATURES, FEATURES),
+    "GraphSAGE": lambda: torch_geometric.nn.SAGEConv(FEATURES, FEATURES),
+    "GIN": lambda: torch_geometric.nn.GINConv(_mlp(FEATURES, FEATURES, FEATURES)),
+    # The default exporter cannot export its self loops.
+    "GAT": lambda: torch_geometric.nn.GATConv(FEATURES, FEATURES // 4, 4, add_self_loops=False),
+}
+
+
+class GraphNetwork(nn.Module):
+    def __init__(self, layer: str, depth: int) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        self.layers = nn.ModuleList(_LAYERS[layer]() for _ in range(depth))
+        # Untrained biases are 0, and adding 0 would be optimized away.
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                nn.init.normal_(parameter, std=0.1)
+        self.eval()
+
+    def forward(self, x: Tensor, edges: Tensor, batch: Tensor | None = None) -> Tensor:
+        for index, layer in enumerate(self.layers):
+            x = layer(x.relu() if index else x, edges)
+        return x if batch is None else torch_geometric.nn.global_add_pool(x, batch)
+
+
+def to_csr(layer: str, edges: Tensor, nodes: int) -> Tensor:
+    """The transposed adjacency matrix."""
+    if layer == "GCN":
+        # From an edge list GCNConv replaces self loops; on a matrix it would add to them.
+        edges = edges[:, edges[0] != edges[1]]
+    return torch_geometric.utils.to_torch_csr_tensor(edges.flip(0), size=(nodes, nodes))
+
+
+class Recommender(nn.Module):
+    """DLRM's shape: a bag for each sparse feature, pairwise products, and two MLPs."""
+
+    TABLES, ROWS, WIDTH, DENSE, BAG_SIZE = 4, 100_000, 32, 13, 10
+
+    def __init__(self) -> None:
+        super().__init__()
+        torch.manual_seed(0)
+        bags = (nn.EmbeddingBag(self.ROWS, self.WIDTH, mode="sum") for _ in range(self.TABLES))
+        self.bags = nn.ModuleList(bags)
+        self.bottom = _mlp(self.DENSE, 64, self.WIDTH)
+        self.top = _mlp(self.WIDTH + (self.TABLES + 1) ** 2, 64, 1)
+        self.eval()
+
+    def forward(self, dense: Tensor, indices: Tensor, offsets: Tensor) -> Tensor:
+        x = self.bottom(dense)
+        pooled = [bag(indices[i], offsets[i]) for i, bag in enumerate(self.bags)]
+        features = torch.stack([x, *pooled], 1)
+        products = (features @ features.transpose(1, 2)).flatten(1)
+        return self.top(torch.cat([x, products], 1)).sigmoid()
+
+    def make_feeds(self, bags: int) -> dict[str, Array]:
+        random, count = np.random.default_rng(0), bags * self.BAG_SIZE
+        offsets = np.sort(random.integers(count, size=(self.TABLES, bags)))
+        offsets[:, 0] = 0
+        return {
+            "dense": make_array((bags, self.DENSE)),
+            "indices": random.integers(self.ROWS, size=(self.TABLES, count)),
+            "offsets": offsets,
+        }
+
+
+def _export(module: nn.Module, example: Mapping[str, Array], sizes: list[Any]) -> onnx.ModelProto:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    program = torch.onnx.export(
+        module,
+        tuple(map(torch.from_numpy, example.values())),
+        input_names=list(example),
+        dynamic_shapes=tuple(sizes[: len(example)]),
+        verbose=False,
+    )
+    return program.model_proto
+
+
+def export_graph_network(module: GraphNetwork, example: Mapping[str, Array]) -> onnx.ModelProto:
+    nodes, edges = torch.export.dims("nodes", "edges")
+    return _export(module, example, [{0: nodes}, {1: edges}, {0: nodes}])
+
+
+def export_recommender(module: Recommender) -> onnx.ModelProto:
+    bags, entries = torch.export.dims("bags", "entries")
+    return _export(module, module.make_feeds(7), [{0: bags}, {1: entries}, {1: bags}])

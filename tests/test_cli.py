@@ -1,0 +1,186 @@
+"""`ort-ext optimize` and `ort-ext demo`, as a user runs them."""
+
+import errno
+import os
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+from ort_ext import create_session
+from ort_ext.cli import main
+from ort_ext.commands import comparison, demo
+from tests.rewrite.support import EXPORTS, assert_close, floats, parse
+from tests.support.sessions import stock_session
+
+FEEDS = demo.build_inputs(30, 100)
+LISHT = "t = Tanh(x)  y = Mul(x, t)"
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs in a folder with model.onnx and sample.npz, and gives the status and both streams."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(comparison, "TIMING_SECONDS", 0)
+    onnx.save(demo.build_model(), "model.onnx")
+    np.savez("sample.npz", **FEEDS)
+    return lambda *arguments: (main(list(map(str, arguments))), *capsys.readouterr())
+
+
+def snapshot():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+def assert_refused(command, *arguments, saying):
+    """One line, a failing status, and every file as it was."""
+    before = snapshot()
+    status, _, error = command("optimize", *arguments)
+    assert (status, error.count("\n")) == (1, 1)
+    assert saying in error
+    assert snapshot() == before
+
+
+def assert_is_the_demo(path):
+    expected = stock_session(demo.build_model()).run(None, FEEDS)
+    assert_close(create_session(path, optimize=False).run(None, FEEDS), expected)
+
+
+def make_external(location="weights.bin"):
+    options = {"save_as_external_data": True, "location": location, "size_threshold": 0}
+    onnx.save(demo.build_model(), "model.onnx", **options)
+
+
+def test_demo(command):
+    status, output, _ = command("demo", "--nodes", 50, "--edges", 200)
+    assert status == 0
+    assert all(word in output for word in ("ScatterElements", "SegmentReduce", "yes", "Speed-up"))
+    assert command("demo", "--nodes", 0)[0] == 1
+
+
+def test_optimize_compares_and_writes(command):
+    name = "rapide [bold] é.onnx"
+    status, output, _ = command("optimize", "model.onnx", "-o", name, "--inputs", "sample.npz")
+    assert status == 0
+    assert all(word in output for word in ("Gather of the messages", "1e-04", f"Wrote {name}"))
+    assert_is_the_demo(name)
+    assert set(os.listdir()) == {"model.onnx", "sample.npz", name}
+
+
+def test_what_was_left_and_what_is_wrong_are_printed(command):
+    _, output, _ = command("optimize", EXPORTS / "torch_sage_max_legacy.onnx", "-o", "out.onnx")
+    assert "Warning: ScatterElements" in output
+    assert "ort_ext.torch.export" in output
+    model = parse("(float[N] x) => (float[N] y, float[N] t)", LISHT)
+    model.graph.node[1].name = "[red]\x1b[2J"
+    onnx.save(model, "model.onnx")
+    _, output, _ = command("optimize", "model.onnx", "-o", "out.onnx")
+    assert r"Left: Mul '[red]\x1b[2J': x * tanh(x): one of its steps" in output
+
+
+@pytest.mark.parametrize("target", ["far away/out.onnx", "out.onnx", "model.onnx"])
+@pytest.mark.parametrize("location", ["weights.bin", "out.onnx.data", "model.onnx.data"])
+def test_external_weights(command, target, location):
+    make_external(location)
+    Path("far away").mkdir()
+    for _ in range(2):
+        assert command("optimize", "model.onnx", "-o", target, "--inputs", "sample.npz")[0] == 0
+        assert_is_the_demo("model.onnx")
+    if target != "model.onnx":
+        Path(location).unlink()
+    assert_is_the_demo(target)
+
+
+@pytest.mark.parametrize(
+    ("damage", "saying"),
+    [
+        (lambda content: b"", "not an ONNX model"),
+        (lambda content: content[: len(content) // 2], "cut short"),
+        (lambda content: content[:-6], "cut short"),
+        (lambda content: b"PK\x03\x04 a checkpoint", "not an ONNX model"),
+        (lambda content: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+    ],
+)
+def test_damaged_model(command, damage, saying):
+    Path("model.onnx").write_bytes(damage(Path("model.onnx").read_bytes()))
+    assert_refused(command, "model.onnx", "-o", "out.onnx", saying=saying)
+
+
+def test_bad_paths(command):
+    make_external()
+    assert_refused(command, "none.onnx", "-o", "out.onnx", saying="none.onnx: No such file")
+    assert_refused(command, ".", "-o", "out.onnx", saying="directory")
+    assert_refused(command, "model.onnx", "-o", ".", saying="not a regular file")
+    assert_refused(command, "model.onnx", "-o", "no/out.onnx", saying="does not exist")
+    assert_refused(command, "model.onnx", "-o", "weights.bin", saying="own files")
+    os.truncate("weights.bin", 100)
+    assert_refused(command, "model.onnx", "-o", "out.onnx", saying="weights.bin, which is cut")
+    os.remove("weights.bin")
+    assert_refused(command, "model.onnx", "-o", "out.onnx", saying="weights.bin, which is missing")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "saying"),
+    [
+        ({"arr_0": FEEDS["x"]}, "the model takes ['edge_index', 'x']"),
+        (FEEDS | {"edge_index": FEEDS["edge_index"] / 2}, "is float64, but the model takes int64"),
+        (FEEDS | {"edge_index": FEEDS["edge_index"] + 30}, "the original model does not run"),
+        (FEEDS | {"x": np.array([{}])}, "not an .npz file"),
+    ],
+)
+def test_bad_sample(command, arrays, saying):
+    np.savez("sample.npz", **arrays)
+    assert_refused(command, "model.onnx", "-o", "out.onnx", "--inputs", "sample.npz", saying=saying)
+
+
+def test_sample_that_is_not_an_archive(command):
+    np.save("x.npy", FEEDS["x"])
+    for name in ("x.npy", "model.onnx"):
+        assert_refused(command, "model.onnx", "-o", "out.onnx", "--inputs", name, saying=".npz")
+
+
+def test_nothing_is_written_if_outputs_disagree(command):
+    """The stock formula loses every digit of x - tanh(x) for small x, and ours does not."""
+    onnx.save(parse("(float[N] x) => (float[N] y)", "t = Tanh(x)  y = Sub(x, t)"), "model.onnx")
+    np.savez("sample.npz", x=np.full(4, 1e-3))
+    Path("out.onnx").write_text("an older file")
+    arguments = ["model.onnx", "-o", "out.onnx", "--inputs", "sample.npz"]
+    assert_refused(command, *arguments, saying="disagree")
+
+
+def test_model_that_differs_from_itself_is_not_comparable(command):
+    body = f"x = RandomNormalLike(like)  {LISHT}"
+    onnx.save(parse("(float[N] like) => (float[N] y)", body), "model.onnx")
+    np.savez("sample.npz", like=floats(4))
+    status, output, _ = command(
+        "optimize", "model.onnx", "-o", "out.onnx", "--inputs", "sample.npz"
+    )
+    assert (status, "Not comparable" in output, Path("out.onnx").exists()) == (0, True, True)
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "dtype"),
+    [
+        ("(float[N] x) => (seq(float[N]) s)", f"{LISHT}  s = SequenceConstruct(y, x)", np.float64),
+        ("(float[N] x) => (string[N] s)", "s = Cast<to = 8>(x)", np.float32),
+        ("(bfloat16[N] x) => (bfloat16[N] y)", "y = Identity(x)", ml_dtypes.bfloat16),
+    ],
+)
+def test_outputs_of_other_kinds_are_compared(command, signature, body, dtype):
+    onnx.save(parse(signature, body), "model.onnx")
+    np.savez("sample.npz", x=np.array([1, np.nan, -2], dtype))
+    status, output, _ = command(
+        "optimize", "model.onnx", "-o", "out.onnx", "--inputs", "sample.npz"
+    )
+    assert (status, "yes" in output) == (0, True)
+
+
+@pytest.mark.parametrize("target", ["out.onnx", "model.onnx"])
+def test_full_disk_leaves_every_file_as_it_was(command, monkeypatch, target):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    make_external()
+    monkeypatch.setattr(os, "fsync", fail)
+    assert_refused(command, "model.onnx", "-o", target, saying="No space left")
