@@ -16,7 +16,8 @@ class ReduceJob {
 
  public:
   static constexpr bool kWritesMessages = false;
-  static constexpr int kResidentBlocks = N == 1 ? 4 : kIsHalf<T> ? 2 : 3;
+  static constexpr int kTotalsBytes = N * sizeof(Number);
+  static constexpr int kResidentBlocks = kTotalsBytes == 4 ? 4 : kTotalsBytes <= 16 ? 3 : 2;
 
   struct State {
     Number totals[N];
@@ -28,6 +29,7 @@ class ReduceJob {
         order_(order),
         finish_(plan.finish),
         identity_(identity_of(plan.finish.reduction)),
+        messages_per_weight_(messages.messages_per_weight),
         columns_per_weight_(messages.columns_per_weight),
         base_(static_cast<const T*>(plan.base)),
         out_(out) {}
@@ -91,30 +93,34 @@ class ReduceJob {
     int64_t messages[kBatch], rows[kBatch];
     order_.next_messages(span, messages);
     find_rows(messages, rows);
+    unsigned counted = 0;  // A bit a message.
     Row data[kBatch];
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
+      counted |= unsigned{span.has(i) && rows[i] != messages_.padding_row} << i;
       data[i] =
           Row::load(static_cast<const T*>(messages_.data) + rows[i] * messages_.width + element);
     }
-    Row weights[kBatch] = {};
-    if (messages_.weighted) load_weights(messages, element, weights);
-
-    int count = 0;
+    const auto fill = [&](auto value) {
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const bool counts = span.has(i) && rows[i] != messages_.padding_row;
-      count += counts;
+      for (int i = 0; i < kBatch; ++i) {
 #pragma unroll
-      for (int j = 0; j < N; ++j) {
-        const Number value = messages_.weighted ? multiply(data[i][j], weights[i][j]) : data[i][j];
-        values[i][j] = counts ? value : identity_;
+        for (int j = 0; j < N; ++j) values[i][j] = counted >> i & 1 ? value(i, j) : identity_;
       }
+    };
+    if (!messages_.weighted) {
+      fill([&](int i, int j) { return data[i][j]; });
+    } else if (N > 1 && messages_.columns_per_weight == 1) {
+      const auto weights = load_weights<N>(messages, element);
+      fill([&](int i, int j) { return multiply(data[i][j], weights.packets[i][j]); });
+    } else {
+      const auto weights = load_weights<1>(messages, columns_per_weight_.quotient(element));
+      fill([&](int i, int j) { return multiply(data[i][j], weights.packets[i][0]); });
     }
-    return count;
+    return __popc(counted);
   }
 
-  // Each choice here and below is made outside its loop, which lets the loop's loads overlap.
+  // The choice is made outside the loop, which lets the loop's loads overlap.
   ORT_EXT_DEVICE void find_rows(const int64_t (&messages)[kBatch], int64_t (&rows)[kBatch]) const {
     const auto look_up = [&](const auto* indices) {
 #pragma unroll
@@ -127,27 +133,24 @@ class ReduceJob {
     for (int i = 0; i < kBatch; ++i) rows[i] = messages[i];
   }
 
-  ORT_EXT_DEVICE void load_weights(const int64_t (&messages)[kBatch], int64_t element,
-                                   Row (&weights)[kBatch]) const {
-    const T* column =
-        static_cast<const T*>(messages_.weights) + columns_per_weight_.quotient(element);
-    const T* addresses[kBatch];
+  // kSize weights of each message, from its `first` on.
+  template <int kSize>
+  ORT_EXT_DEVICE auto load_weights(const int64_t (&messages)[kBatch], int64_t first) const {
+    Batch<T, kSize, kBatch> weights;
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) addresses[i] = column + messages_.first_weight(messages[i]);
-    if (N > 1 && messages_.columns_per_weight == 1) {
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) weights[i] = Row::load(addresses[i]);
-    } else {
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) weights[i] = Row::repeat(*addresses[i]);
+    for (int i = 0; i < kBatch; ++i) {
+      const int64_t row = messages_per_weight_.quotient(messages[i]);
+      weights.packets[i] = Packet<T, kSize>::load(static_cast<const T*>(messages_.weights) +
+                                                  row * messages_.weights_per_message + first);
     }
+    return weights;
   }
 
   Messages messages_;
   Order order_;
   Finish finish_;
   Number identity_;
-  Divisor columns_per_weight_;
+  Divisor messages_per_weight_, columns_per_weight_;
   const T* base_;
   T* out_;
 };

@@ -66,6 +66,8 @@ inline uint32_t __shfl_xor_sync(unsigned mask, uint32_t value, int distance,
 
 inline void __stwb(uint4* to, uint4 value) { *to = value; }
 
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
 
 // Threads take turns, so these are atomic as they stand. Floats are left out on purpose.
