@@ -48,6 +48,9 @@ if(with_cuda)
   set_source_files_properties(custom_ops/cuda/half_activations.cu
     PROPERTIES COMPILE_OPTIONS -prec-div=false)
 
+  # ort_ext was defined before the language was, so it lacks these.
+  set_target_properties(ort_ext PROPERTIES
+    CUDA_ARCHITECTURES "${CMAKE_CUDA_ARCHITECTURES}" CUDA_RUNTIME_LIBRARY Static)
   target_link_libraries(ort_ext PRIVATE ort_ext_cuda)
   target_compile_definitions(ort_ext PRIVATE ORT_EXT_WITH_CUDA)
 endif()

@@ -66,7 +66,7 @@ class Check:
 
     def pytest(self, *arguments: str) -> list[str]:
         # Only tests with the `backend` fixture run kernels; the others cap memory, for example.
-        selection = ["--library", str(self.library), "-k", "library"]
+        selection = [f"--library={self.library}", "-k", "library"]
         return [sys.executable, "-m", "pytest", "-q", "-pno:cacheprovider", *selection, *arguments]
 
     def test(self) -> bool:
