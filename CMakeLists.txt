@@ -66,7 +66,8 @@ foreach(isa IN LISTS ORT_EXT_ISAS)
   add_library(ort_ext_${isa} OBJECT ${cpu_sources})
   target_link_libraries(ort_ext_${isa} PRIVATE ort_ext_options)
   target_compile_definitions(ort_ext_${isa} PRIVATE ORT_EXT_ISA=${isa}
-    HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)
+    HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
+    HWY_HEADER_ONLY)
   target_link_libraries(ort_ext PRIVATE ort_ext_${isa})
   string(TOUPPER ${isa} upper)
   target_compile_definitions(ort_ext PRIVATE ORT_EXT_WITH_${upper})

@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(shell find custom_ops tests -name '*.cc' -o -name '*.h' -o -name '*.inl' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-all lint format generate bench venv venv-all
+.PHONY: demo test test-all test-cuda-host gpu-check lint format generate bench peers venv venv-all
 
 demo: $(VENV)/built
 	$(BIN)/ort-ext demo
@@ -15,6 +15,14 @@ test: venv
 
 test-all: venv $(VENV)/frameworks.group
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# The CUDA kernels on an emulated GPU, under AddressSanitizer.
+test-cuda-host: venv
+	PYTHON=$(BIN)/python .ci/sanitize cuda $(PYTEST_ARGS)
+
+# The CUDA kernels on a real one: offline, with $(PYTHON)'s own packages.
+gpu-check:
+	$(PYTHON) tools/gpu_check.py $(GPU_CHECK_ARGS)
 
 lint: venv-all
 	$(BIN)/ruff check .
@@ -33,7 +41,6 @@ generate: $(VENV)/built
 bench: $(VENV)/built $(VENV)/bench.group
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
-.PHONY: peers
 peers: $(VENV)/peers.group
 
 venv: $(VENV)/built $(VENV)/test.group

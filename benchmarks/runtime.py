@@ -23,6 +23,14 @@ def make_array(
     return np.resize(pattern, shape).copy()
 
 
+def aligned(array: Array) -> Array:
+    """A copy that starts on a cache line, which NumPy's own arrays need not."""
+    buffer = np.empty(array.nbytes + 64, np.uint8)
+    copy = buffer[-buffer.ctypes.data % 64 :][: array.nbytes].view(array.dtype).reshape(array.shape)
+    copy[...] = array
+    return copy
+
+
 def session_call(
     model: onnx.ModelProto, feeds: Mapping[str, Array], threads: int, register: bool = True
 ) -> Run:

@@ -11,7 +11,7 @@ from onnx import helper
 
 from benchmarks import peers
 from benchmarks.harness import Case, Contest, Run, Settings
-from benchmarks.runtime import Array, make_array, nodes_call, read_and_write_floors
+from benchmarks.runtime import Array, aligned, make_array, nodes_call, read_and_write_floors
 from ort_ext import ops
 
 WIDTHS = (1, 3, 16, 64, 100, 512)
@@ -179,7 +179,7 @@ def _embedding_bag(
 ) -> Contest:
     ids, bags = make_ids("sorted", messages)
     feeds = {
-        "table": make_array((rows, width), dtype),
+        "table": aligned(make_array((rows, width), dtype)),  # As frameworks keep their weights.
         "indices": np.random.default_rng(2).integers(0, rows, messages),
         "offsets": np.searchsorted(ids, np.arange(bags)),
     }
@@ -188,6 +188,7 @@ def _embedding_bag(
     weights = "weights" if "weights" in feeds else None
     node = ops.embedding_bag("table", "indices", "offsets", "out", weights=weights, reduction=mode)
     table, indices, offsets, *rest = feeds.values()
+
     return Contest(
         nodes_call([node], feeds, settings),
         {"torch": lambda: bag_call(table, indices, offsets, mode, *rest)},

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import onnx
+
+# On import it indexes every schema by bare name, and would refuse a second Relu if ours came first.
+import onnx.reference
 from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceContext
 

@@ -17,7 +17,13 @@ HWY_INLINE V widen(hn::Vec<CarrierTag<T, V>> stored) {
   using D = typename V::Tag;
   if constexpr (kIsHalf<T>) {
     using Half = std::conditional_t<std::is_same_v<T, Float16>, hwy::float16_t, hwy::bfloat16_t>;
-    return hn::PromoteTo(D(), hn::BitCast(hn::Rebind<Half, D>(), stored));
+    const V wide = hn::PromoteTo(D(), hn::BitCast(hn::Rebind<Half, D>(), stored));
+    if constexpr (HWY_TARGET == HWY_SSE2 && std::is_same_v<T, Float16>) {
+      // Highway's emulation takes the exponent of infinity and NaN for an ordinary one.
+      const V special = hn::Or(wide.raw, V(kInfinity<float>).raw);
+      return select(magnitude(wide) > V(kHighest<Float16>), special, wide);
+    }
+    return wide;
   } else {
     return stored;
   }
@@ -118,6 +124,27 @@ HWY_INLINE void convert(const From* from, int64_t size, To* to) {
 // Takes an address as a number, since it may lie past the end of its array.
 HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+}
+
+// Into the second-level cache, for what is needed a block from now.
+HWY_INLINE void prefetch_bytes(const void* base, int64_t from, int64_t size) {
+  for (int64_t at = from; at < from + size; at += kCacheLine) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + at), 0, 2);
+  }
+}
+
+// Copies past the cache, which saves reading each line that is about to be overwritten. A task
+// that calls this ends with hwy::FlushStream().
+inline void stream_bytes(const void* source, int64_t size, void* target) {
+  using V = VectorOf<uint8_t>;
+  const auto* from = static_cast<const uint8_t*>(source);
+  auto* to = static_cast<uint8_t*>(target);
+  const int64_t head = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLine, size);
+  const int64_t tail = size - (size - head) % kCacheLine;
+  convert(from, head, to);
+  for (int64_t at = head; at < tail; at += V::kLanes)
+    hn::Stream(load<V>(from + at).raw, V::Tag(), to + at);
+  convert(from + tail, size - tail, to + tail);
 }
 
 ORT_EXT_END_ISA

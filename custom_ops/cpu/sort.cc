@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "cpu/memory.h"
+
 ORT_EXT_BEGIN_ISA
 namespace {
 
@@ -25,7 +27,11 @@ void count_digits(std::span<const Key> keys, Digit digit, int64_t* __restrict co
 void distribute(std::span<const Key> keys, Digit digit, int64_t* __restrict next,
                 Key* __restrict to) {
 #pragma GCC unroll 4
-  for (Key key : keys) to[next[digit.of(key)]++] = key;
+  for (Key key : keys) {
+    Key* place = to + next[digit.of(key)]++;
+    *place = key;
+    prefetch(place, kCacheLine);
+  }
 }
 
 }  // namespace

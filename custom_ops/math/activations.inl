@@ -131,26 +131,20 @@ struct RationalTanh {
   static constexpr double kQuartic = 1.41645 * 8 / 27;
 
   template <class V>
-  ORT_EXT_INLINE static V b(V a) {
-    const V square = a * a;
-    return mul_add(square, mul_add(square, V(kQuartic), V(2.0 / 3)), a);
-  }
-
-  template <class V>
   ORT_EXT_INLINE V value(V x) const {
-    const V top = b(at_most(magnitude(x), V(1e5)));
-    return with_sign_of(V(1.7159) * top / (top + V(1.5)), x);
+    const V a = at_most(magnitude(x), V(1e5)), square = a * a;
+    const V b = mul_add(square, mul_add(square, V(kQuartic), V(2.0 / 3)), a);
+    return with_sign_of(V(1.7159) * b / (b + V(1.5)), x);
   }
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    constexpr double kScale = 1.7159 * 1.5;
     // Past this, b is infinite and the slope 0; the bound keeps b's derivative finite.
     const V a = at_most(magnitude(x), by_precision<V>(1e11, 1e100));
-    const V rise =
-        mul_add(mul_add(a * a, V(4 * kQuartic * kScale), V(kScale * 4 / 3)), a, V(kScale));
-    const V run = b(a) + V(1.5);
-    return dy * (rise / run) / run;
+    const V cubic = a * a * a * V(kQuartic);  // Shared, so that its error partly cancels.
+    const V rise = mul_add(cubic, V(4), mul_add(a, V(4.0 / 3), V(1)));
+    const V run = mul_add(cubic, a, polynomial(a, 1.5, 1, 2.0 / 3));
+    return dy * (rise / run) / run * V(1.7159 * 1.5);
   }
 };
 

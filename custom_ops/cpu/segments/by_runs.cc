@@ -1,6 +1,8 @@
 #include "cpu/segments/by_runs.h"
 
+#include "cpu/segments/short_runs.h"
 #include "cpu/segments/tiles.h"
+#include "cpu/segments/writer.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -19,16 +21,13 @@ class RunReducer {
         order_(order),
         writer_(plan, out),
         width_(plan.messages.width),
-        mostly_empty_(plan.segments.count > 2 * order.count()) {}
+        mostly_empty_(plan.segments.count > (writer_.streams() ? 8 : 2) * order.count()) {}
 
   bool run(Context& context) const {
     std::vector<Task> tasks;
     if (!order_.split(run_task_size(order_, width_), tasks)) return false;
-    if (mostly_empty_) {  // Tasks are even in messages, so they would share this work badly.
-      context.parallel_for_ranges(
-          plan_.segments.count, divide_up(kTaskElements, width_),
-          [&](int64_t first, int64_t end) { writer_.write_empty(first, end, {0, width_}); });
-    }
+    // Tasks are even in messages, so they would share this work badly.
+    if (mostly_empty_) writer_.write_all_empty(context, plan_.segments.count);
 
     // Each piece of a long run leaves a row of totals and a count.
     const bool has_pieces = std::ranges::count(tasks, true, &Task::is_piece) > 0;
@@ -46,6 +45,7 @@ class RunReducer {
               ? reduce_long_run(task, columns, block,
                                 totals + job / panels * width_ + columns.begin, counts[job])
               : reduce_stretch(task, columns, block);
+      writer_.flush();
       if (!ok) failed = true;
     });
     if (failed) return false;
@@ -57,8 +57,9 @@ class RunReducer {
         combine_into<Reducer>(totals + first * width_, totals + next * width_, width_);
         count += counts[next * panels];
       }
-      write_row(tasks[first].first_segment, {0, width_}, totals + first * width_, count);
+      writer_.write_row(tasks[first].first_segment, {0, width_}, totals + first * width_, count);
     }
+    writer_.flush();
     return true;
   }
 
@@ -76,10 +77,16 @@ class RunReducer {
                              count)) {
           return false;
         }
-        write_row(segment, columns, totals, count);
+        writer_.write_row(segment, columns, totals, count);
         rest.begin = end;
       } else {
-        width_ == 1 ? write_scalar_runs(block) : write_wide_runs(block, columns);
+        if (width_ == 1) {
+          write_scalar_runs(block);
+        } else if (are_short_runs<T>(plan_.messages, block)) {
+          write_short_runs(block);
+        } else {
+          write_wide_runs(block, columns);
+        }
         rest.begin += block.length;
       }
       rest.first_segment = next_segment;
@@ -112,7 +119,7 @@ class RunReducer {
     const int64_t last = block.segment[block.runs - 1];
     if (mostly_empty_ || last - first + 1 == block.runs) return;
     // Writing a narrow row twice costs less than a mispredicted branch.
-    if (width_ * sizeof(T) <= kCacheLine) {
+    if (width_ * sizeof(T) <= kCacheLine && !writer_.streams()) {
       return writer_.write_empty(first, last, columns);
     }
     for (int run = 0; run < block.runs; first = block.segment[run++] + 1) {
@@ -124,10 +131,22 @@ class RunReducer {
     Number totals[kBlock], counts[kBlock];
     reduce_scalar_runs<T, Reducer>(plan_.messages, block, totals);
     for (int run = 0; run < block.runs; ++run) counts[run] = static_cast<Number>(block.count(run));
-    if (block.segment[block.runs - 1] - block.segment[0] == block.runs - 1) {
+    if (!block.has_gaps()) {
       writer_.write_elements(block.segment[0], block.runs, totals, counts);
     } else {
       writer_.write_scattered(block.segment, block.runs, totals, counts);
+    }
+  }
+
+  void write_short_runs(const Block& block) const {
+    alignas(kCacheLine) Number totals[(kBlock + 1) * VectorOf<T>::kLanes];
+    reduce_short_runs<T, Reducer>(plan_.messages, block, totals);
+    if (!block.has_gaps() && !plan_.finish.needs_count()) {
+      return writer_.write_elements(block.segment[0] * width_, block.runs * width_, totals,
+                                    nullptr);
+    }
+    for (int run = 0; run < block.runs; ++run) {
+      writer_.write_row(block.segment[run], {0, width_}, totals + run * width_, block.count(run));
     }
   }
 
@@ -145,17 +164,11 @@ class RunReducer {
                               : buffer + i * stride;
       }
       reduce_wide_runs<T, Reducer>(plan_.messages, {block, first, count, columns, totals});
-      if (writer_.totals_are_final()) continue;
+      if (in_output && writer_.totals_are_final()) continue;
       for (int i = 0; i < count; ++i) {
         writer_.write_row(segments[i], columns, totals[i], block.count(first + i));
       }
     }
-  }
-
-  // Out of line, for the rare calls.
-  HWY_NOINLINE void write_row(int64_t segment, Columns columns, const Number* totals,
-                              int64_t count) const {
-    writer_.write_row(segment, columns, totals, count);
   }
 
   const SegmentPlan& plan_;

@@ -111,26 +111,62 @@ bool looks_sorted(const SegmentPlan& plan) {
   return true;
 }
 
-Grouping group_messages(Context& context, const SegmentPlan& plan) {
-  const Messages& messages = plan.messages;
-  const bool holds_rows = !messages.weighted && messages.rows <= kMaxMessages;
-  Key *keys = context.scratch<Key>(messages.count), *spare = context.scratch<Key>(messages.count);
-  for_each_block(context, plan, [&](int64_t begin, int count) HWY_ATTR {
-    int32_t segments[kBlock];
-    int64_t payloads[kBlock];
-    if (!read_segments(plan.segments, begin, count, segments) ||
-        !read_rows(messages, begin, count, payloads)) {
-      return false;
-    }
-    if (!holds_rows) std::iota(payloads, payloads + count, begin);
-    Key* to = keys + begin;
-    for (int i = 0; i < count; ++i) to[i] = Key::of(segments[i], payloads[i]);
-    return true;
+bool read_keys(const SegmentPlan& plan, int64_t begin, int count, Key* to) {
+  alignas(kCacheLine) int32_t segments[kBlock];
+  alignas(kCacheLine) int64_t payloads[kBlock];
+  if (!read_segments(plan.segments, begin, count, segments) ||
+      !read_rows(plan.messages, begin, count, payloads)) {
+    return false;
+  }
+  if (!keys_hold_rows(plan.messages)) std::iota(payloads, payloads + count, begin);
+  for (int i = 0; i < count; ++i) to[i] = Key::of(segments[i], payloads[i]);
+  return true;
+}
+
+std::span<const Key> sort_messages(Context& context, const SegmentPlan& plan) {
+  const int64_t count = plan.messages.count;
+  Key *keys = context.scratch<Key>(count), *spare = context.scratch<Key>(count);
+  for_each_block(context, plan, [&](int64_t begin, int size) {
+    return read_keys(plan, begin, size, keys + begin);
   });
-  sort_by_group(context, keys, spare, messages.count, plan.segments.count);
-  const Key* dropped = std::partition_point(
-      keys, keys + messages.count, [&](Key key) { return key.group() < plan.segments.count; });
-  return {keys, dropped - keys, holds_rows};
+  sort_by_group(context, keys, spare, count, plan.segments.count);
+  const auto is_kept = [&](Key key) { return key.group() < plan.segments.count; };
+  return {keys, std::partition_point(keys, keys + count, is_kept)};
+}
+
+bool Sources::find(const SegmentPlan& plan, int64_t begin, int64_t end, int count) {
+  const Messages messages = plan.messages;
+  const int known = static_cast<int>(std::min<int64_t>(count + kAhead, end - begin));
+  is_contiguous = !messages.indices;
+  const auto after = [&](IndexArray array) -> const void* {
+    return array ? visit(array,
+                         [&](const auto* values) -> const void* { return values + begin + known; })
+                 : row;
+  };
+  upcoming[0] = after(plan.segments.ids), upcoming[1] = after(messages.indices);
+  // read_scalars needs only the first of consecutive rows.
+  if (is_contiguous && messages.width == 1 && !messages.weighted) return row[0] = begin, true;
+  for (int i = known; i < count + kAhead; ++i) row[i] = first_weight[i] = 0;
+  for (int i = 0; messages.weighted && i < known; ++i) {
+    first_weight[i] = messages.first_weight(begin + i);
+  }
+  return read_rows(messages, begin, known, row);
+}
+
+void Sources::find(const Messages& given, std::span<const Key> keys, int count) {
+  const Messages messages = given;
+  const int known = static_cast<int>(std::min<size_t>(count + kAhead, keys.size()));
+  is_contiguous = false;
+  upcoming[0] = keys.data() + known, upcoming[1] = row;
+  for (int i = known; i < count + kAhead; ++i) row[i] = first_weight[i] = 0;
+  for (int i = 0; i < known; ++i) row[i] = keys[i].payload();
+  if (keys_hold_rows(messages)) return;
+  for (int i = 0; i < known; ++i) first_weight[i] = messages.first_weight(row[i]);
+  if (!messages.indices) return;
+  visit(messages.indices, [&](const auto* indices) HWY_ATTR {  // read_keys has checked them.
+    for (int i = 0; i < known; ++i) row[i] = indices[row[i]];
+  });
+  for (int i = 0; i < known; ++i) row[i] += row[i] < 0 ? messages.rows : 0;
 }
 
 ORT_EXT_END_ISA

@@ -38,13 +38,37 @@ void check_indices(Context& context, const SegmentPlan& plan);
 // Judges by a sample, so true proves nothing.
 bool looks_sorted(const SegmentPlan& plan);
 
-// The messages that are not dropped, sorted stably by segment.
-struct Grouping {
-  const Key* keys = nullptr;
-  int64_t count = 0;
-  bool holds_rows = false;  // The payload is the message's row, where its position is not needed.
-};
+// A message's key holds its segment and its position or, where nothing else is needed, its row.
+inline bool keys_hold_rows(const Messages& messages) {
+  return !messages.weighted && messages.rows <= kMaxMessages;
+}
 
-Grouping group_messages(Context& context, const SegmentPlan& plan);
+// False for a bad id or index.
+bool read_keys(const SegmentPlan& plan, int64_t begin, int count, Key* to);
+
+// All keys, sorted stably by segment. The span leaves out the dropped messages, which follow it.
+std::span<const Key> sort_messages(Context& context, const SegmentPlan& plan);
+
+// Where the rows and weights of a block of messages are. Past the block come the next messages, or
+// zeros, for a loop to prefetch.
+struct Sources {
+  static constexpr int kAhead = 32;
+
+  alignas(kCacheLine) int64_t row[kBlock + kAhead];
+  alignas(kCacheLine) int64_t first_weight[kBlock + kAhead];
+  bool is_contiguous;
+
+  // Where the next block's ids and indices lie. Fetching them bit by bit, between rows, hides a
+  // wait that would be a fifth of the time.
+  const void* upcoming[2];
+
+  HWY_INLINE void fetch_upcoming(int64_t message) const {
+    for (const void* array : upcoming) prefetch(array, message * sizeof(int64_t));
+  }
+
+  // Both take the first `count` messages, of those in [begin, end) or of the keys.
+  bool find(const SegmentPlan& plan, int64_t begin, int64_t end, int count);  // False if bad.
+  void find(const Messages& messages, std::span<const Key> keys, int count);
+};
 
 ORT_EXT_END_ISA

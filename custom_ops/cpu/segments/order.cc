@@ -30,7 +30,7 @@ void skip_padding(int64_t padding_row, Block& block) {
 }  // namespace
 
 int64_t Order::segment_at(int64_t position) const {
-  return grouping_.keys ? grouping_.keys[position].group() : plan_.segments.ids[position];
+  return keys_ ? keys_[position].group() : plan_.segments.ids[position];
 }
 
 int64_t Order::offset(int64_t segment) const {
@@ -78,7 +78,7 @@ bool Order::find_runs_by_id(const Stretch& stretch, Block& block) const {
   const int length = block.length;
   alignas(kCacheLine) int32_t buffer[V::kLanes + kBlock + V::kLanes];
   int32_t* ids = buffer + V::kLanes;
-  if (const Key* keys = grouping_.keys) {
+  if (const Key* keys = keys_) {
     for (int i = 0; i < length; ++i) ids[i] = keys[stretch.begin + i].group();
   } else if (!read_segments({plan_.segments.count, plan_.segments.ids}, stretch.begin, length,
                             ids)) {
@@ -115,30 +115,6 @@ void Order::find_runs_by_offset(const Stretch& stretch, Block& block) const {
   block.runs = runs;
 }
 
-bool Order::find_rows(int64_t begin, Block& block) const {
-  const Messages& messages = plan_.messages;
-  const int count = static_cast<int>(std::min<int64_t>(block.length + kMaxAhead, count_ - begin));
-  int64_t* __restrict rows = block.row;
-  int64_t* __restrict weights = block.first_weight;
-  const Key* keys = grouping_.keys;
-  block.is_contiguous = !keys && !messages.indices;
-
-  if (keys) {
-    for (int i = 0; i < count; ++i) rows[i] = keys[begin + i].payload();
-  } else if (!read_rows(messages, begin, count, rows)) {
-    return false;
-  }
-  if (messages.weighted) {
-    const Messages local = messages;
-    for (int i = 0; i < count; ++i) weights[i] = local.first_weight(keys ? rows[i] : begin + i);
-  }
-  if (keys && messages.indices && !grouping_.holds_rows) {  // group_messages has checked them.
-    for (int i = 0; i < count; ++i) rows[i] = messages.row_for(messages.indices[rows[i]]);
-  }
-  for (int i = count; i < block.length + kMaxAhead; ++i) rows[i] = weights[i] = 0;
-  return true;
-}
-
 bool Order::read(const Stretch& stretch, Block& block) const {
   block.length = static_cast<int>(std::min<int64_t>(kBlock, stretch.end - stretch.begin));
   if (plan_.segments.offsets) {
@@ -151,7 +127,11 @@ bool Order::read(const Stretch& stretch, Block& block) const {
   if (more_follow && block.runs > 1) block.length = block.start[--block.runs];
   block.start[block.runs] = block.length;
 
-  if (!find_rows(stretch.begin, block)) return false;
+  if (keys_) {
+    block.find(plan_.messages, {keys_ + stretch.begin, keys_ + count_}, block.length);
+  } else if (!block.find(plan_, stretch.begin, count_, block.length)) {
+    return false;
+  }
   if (plan_.messages.padding_row >= 0) skip_padding(plan_.messages.padding_row, block);
   return true;
 }

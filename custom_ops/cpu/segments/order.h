@@ -8,8 +8,6 @@
 
 ORT_EXT_BEGIN_ISA
 
-inline constexpr int kMaxAhead = 64;  // How far a loop may look past a block, to prefetch.
-
 // Positions [begin, end) in the order, which may hold only segments [first_segment, end_segment).
 struct Stretch {
   int64_t begin, end;
@@ -17,18 +15,16 @@ struct Stretch {
 };
 
 // Consecutive runs, ready for a kernel.
-struct Block {
+struct Block : Sources {
   int length;  // How many positions it covers.
   int runs;
-  bool is_cut;         // It is one run, which may go on.
-  bool is_contiguous;  // Its rows are consecutive.
+  bool is_cut;  // It is one run, which may go on.
 
   // Run r is messages [start[r], start[r + 1]).
   int32_t segment[kBlock + HWY_MAX_BYTES], start[kBlock + HWY_MAX_BYTES];
-  alignas(kCacheLine) int64_t row[kBlock + kMaxAhead];
-  alignas(kCacheLine) int64_t first_weight[kBlock + kMaxAhead];
 
   int count(int run) const { return start[run + 1] - start[run]; }
+  bool has_gaps() const { return segment[runs - 1] - segment[0] >= runs; }
 };
 
 // A task owns the output rows of its stretch, unless it is a piece of a run too long for one task.
@@ -41,8 +37,8 @@ class Order {
   // By the offsets, or by the ids in the hope that they are sorted. The ids are checked as they are
   // read: where they disappoint, `split` or `read` returns false, before any row is written twice.
   explicit Order(const SegmentPlan& plan) : plan_(plan), count_(plan.messages.count) {}
-  Order(const SegmentPlan& plan, Grouping grouping)
-      : plan_(plan), count_(grouping.count), grouping_(grouping) {}
+  Order(const SegmentPlan& plan, std::span<const Key> sorted)
+      : plan_(plan), count_(std::ssize(sorted)), keys_(sorted.data()) {}
 
   int64_t count() const { return count_; }
   Stretch run_around(int64_t position) const;
@@ -59,11 +55,10 @@ class Order {
   int64_t offset(int64_t segment) const;
   bool find_runs_by_id(const Stretch& stretch, Block& block) const;
   void find_runs_by_offset(const Stretch& stretch, Block& block) const;
-  bool find_rows(int64_t begin, Block& block) const;
 
   const SegmentPlan& plan_;
   int64_t count_;
-  Grouping grouping_;
+  const Key* keys_ = nullptr;
 };
 
 ORT_EXT_END_ISA

@@ -1,7 +1,9 @@
 // SegmentReduce, ScatterReduce and EmbeddingBag: picks a strategy from the input.
 #include "cpu/kernels.h"
+#include "cpu/segments/by_buckets.h"
 #include "cpu/segments/by_runs.h"
-#include "cpu/segments/table.h"
+#include "cpu/segments/by_tables.h"
+#include "cpu/segments/in_output.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -19,10 +21,10 @@ void reduce(Context& context, SegmentPlan plan) {
     if (reduce_by_runs(context, plan, Order(plan), out)) return;
     if (plan.segments.offsets) fail_on_bad_index(plan);
   }
-  if (const std::optional<TableLayout> layout = TableLayout::choose(plan)) {
-    return reduce_by_table(context, plan, *layout, out);
-  }
-  reduce_by_runs(context, plan, Order(plan, group_messages(context, plan)), out);
+  if (suits_output(plan)) return reduce_in_output(context, plan, out);
+  if (const int64_t parts = table_parts(plan)) return reduce_by_tables(context, plan, parts, out);
+  if (suits_buckets(plan)) return reduce_by_buckets(context, plan, out);
+  reduce_by_runs(context, plan, Order(plan, sort_messages(context, plan)), out);
 }
 
 }  // namespace

@@ -1,16 +1,14 @@
-// Small loops over rows that both strategies use, and the writing of finished ones.
+// Small loops over rows that every strategy uses.
 #pragma once
 
-#include <cstring>
-
-#include "cpu/memory.h"
-#include "ops/segments.h"
+#include "cpu/segments/indices.h"
 
 ORT_EXT_BEGIN_ISA
 
 // Wider rows are cut into panels of this many columns, so that a row's totals fit the stack.
 inline constexpr int kPanel = 512;
 inline constexpr int kBufferElements = 4096;
+inline constexpr size_t kSecondLevelCacheBytes = 512 << 10;
 
 struct Columns {
   int64_t begin, count;
@@ -20,6 +18,14 @@ struct Columns {
   }
 };
 
+enum class Weighting { kNone, kPerMessage, kPerHead, kPerElement };
+
+template <class Reducer, class V>
+HWY_INLINE V combine_weighted(V total, V x, V weight) {
+  return std::is_same_v<Reducer, Sum> ? mul_add(x, weight, total)
+                                      : Reducer::combine(total, x * weight);
+}
+
 template <class Reducer, class Number>
 void combine_into(Number* totals, const Number* more, int64_t size) {
   for_each_vector<VectorOf<Number>>(size, [&](auto step) HWY_ATTR {
@@ -27,11 +33,11 @@ void combine_into(Number* totals, const Number* more, int64_t size) {
   });
 }
 
-// to[i] = from[at[i]], widened, for at most kBufferElements.
+// to[i] = from[at[i]], widened, for at most kBlock.
 template <class T, class Index>
 void gather(const T* from, const Index* at, int count, Compute<T>* __restrict to) {
   if constexpr (kIsHalf<T>) {
-    uint16_t picked[kBufferElements];
+    uint16_t picked[kBlock];
     gather(reinterpret_cast<const uint16_t*>(from), at, count, picked);
     convert(reinterpret_cast<const T*>(picked), count, to);
   } else {
@@ -40,85 +46,23 @@ void gather(const T* from, const Index* at, int count, Compute<T>* __restrict to
   }
 }
 
-// Turns totals into output.
-template <class T, class Reducer>
-class Writer {
- public:
-  using Number = Compute<T>;
-  using V = VectorOf<T>;
-
-  Writer(const SegmentPlan& plan, void* out)
-      : how_(plan.finish),
-        width_(plan.messages.width),
-        base_(static_cast<const T*>(plan.base)),
-        out_(static_cast<T*>(out)) {}
-
-  // Whether totals may be built in the output itself, and whether they are then final.
-  bool holds_totals() const { return !kIsHalf<T> && !base_; }
-  bool totals_are_final() const {
-    return holds_totals() && how_.start == Start::kNothing && !how_.needs_count();
+// A block of messages of width 1, weighted.
+template <class T>
+HWY_NOINLINE void read_scalars(const Messages& messages, const Sources& sources, int count,
+                               Compute<T>* to) {
+  const auto read = [&](const void* array, const int64_t* at, bool contiguous,
+                        Compute<T>* values) HWY_ATTR {
+    const T* from = static_cast<const T*>(array);
+    contiguous ? convert(from + at[0], count, values) : gather(from, at, count, values);
+  };
+  read(messages.data, sources.row, sources.is_contiguous, to);
+  if (messages.weighted && count > 0) {
+    alignas(kCacheLine) Compute<T> weights[kBlock];
+    read(messages.weights, sources.first_weight,
+         sources.is_contiguous && messages.messages_per_weight == 1, weights);
+    combine_into<Product>(to, weights, count);
   }
-
-  T* at(int64_t segment, Columns columns) const { return out_ + segment * width_ + columns.begin; }
-
-  HWY_INLINE void write_row(int64_t segment, Columns columns, const Number* totals,
-                            int64_t count) const {
-    const V counts(count_as<Number>(count));
-    T* out = at(segment, columns);
-    write(totals, base_for(out), out, columns.count, [&](auto) HWY_ATTR { return counts; });
-  }
-
-  // Consecutive elements of the output, each with its own count if one is needed.
-  void write_elements(int64_t first, int64_t size, const Number* totals,
-                      const Number* counts) const {
-    write_counted(totals, counts, base_for(out_ + first), out_ + first, size);
-  }
-
-  // Rows of width 1, for at most kBufferElements segments.
-  void write_scattered(const int32_t* segments, int size, const Number* totals,
-                       const Number* counts) const {
-    T values[kBufferElements];
-    for (int i = 0; base_ && i < size; ++i) values[i] = base_[segments[i]];
-    write_counted(totals, counts, base_ ? values : nullptr, values, size);
-    T* out = out_;
-    for (int i = 0; i < size; ++i) out[segments[i]] = values[i];
-  }
-
-  void write_empty(int64_t first_segment, int64_t end_segment, Columns columns) const {
-    const bool whole_rows = columns.count == width_;
-    const int64_t rows = end_segment - first_segment;
-    const int64_t size = whole_rows ? rows * width_ : columns.count;
-    const Number value = finish<Reducer, T>(how_, Reducer::template identity<Number>(), {}, {});
-    for (int64_t i = 0; i < (whole_rows ? std::min<int64_t>(rows, 1) : rows); ++i) {
-      T* out = at(first_segment + i, columns);
-      base_ ? void(std::memmove(out, base_for(out), size * sizeof(T))) : fill(out, size, value);
-    }
-  }
-
- private:
-  const T* base_for(const T* out) const { return base_ ? base_ + (out - out_) : nullptr; }
-
-  template <class CountAt>
-  HWY_INLINE void write(const Number* totals, const T* base, T* out, int64_t size,
-                        CountAt count_at) const {
-    const Finish how = how_;
-    for_each_vector<V>(size, [&](auto step) HWY_ATTR {
-      const V start = base ? step.load(base) : V(0);
-      step.store(finish<Reducer, T>(how, step.load(totals), count_at(step), start), out);
-    });
-  }
-
-  void write_counted(const Number* totals, const Number* counts, const T* base, T* out,
-                     int64_t size) const {
-    if (!how_.needs_count()) counts = totals;  // Any numbers will do.
-    write(totals, base, out, size, [&](auto step) HWY_ATTR { return step.load(counts); });
-  }
-
-  Finish how_;
-  int64_t width_;
-  const T* base_;
-  T* out_;
-};
+}
 
 // Calls function(T{}, Reducer{}).
 template <class Function>

@@ -1,55 +1,82 @@
-// SegmentSoftmax, by the same two strategies as the reductions. Exponentials are computed twice
-// rather than stored, so that the half types round once.
+// SegmentSoftmax, by tables or by runs, as the reductions are. For the half types, exponentials
+// are computed twice rather than stored, so that they round once.
 #include "cpu/kernels.h"
 #include "cpu/segments/by_runs.h"
-#include "cpu/segments/table.h"
+#include "cpu/segments/by_tables.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
+// Copies the table's row for each segment into consecutive rows, and up to a vector more.
+template <class Number>
+void look_up(const Table<Number>& table, const int32_t* segments, int count, Number* to) {
+  using V = VectorOf<Number, 4>;
+  const int64_t width = table.width, stride = table.stride;
+  const Number* rows = table.totals;
+  if (width == 1) return gather(rows, segments, count, to);
+  const auto copy = [&]<class Piece>(Piece, auto pieces) HWY_ATTR {
+    for (int i = 0; i < count; ++i) {
+      for (int k = 0; k < pieces; ++k) {
+        const int at = k * Piece::kLanes;
+        store(load<Piece>(rows + segments[i] * stride + at), to + i * width + at);
+      }
+    }
+  };
+  if (stride == 4) return copy(V(), std::integral_constant<int, 4 / V::kLanes>());
+  if (stride == 8) return copy(V(), std::integral_constant<int, 8 / V::kLanes>());
+  copy(VectorOf<Number>(), stride / VectorOf<Number>::kLanes);
+}
+
 template <class T>
-void softmax_by_table(Context& context, const SegmentPlan& plan, const TableLayout& layout,
-                      T* out) {
+void softmax_by_tables(Context& context, const SegmentPlan& plan, int64_t parts, T* out) {
   using Number = Compute<T>;
   using V = VectorOf<T>;
-  const int64_t width = plan.messages.width, dropped = plan.segments.count;
+  using Buffer = std::array<Number, kBufferElements + V::kLanes>;
+  const int64_t width = plan.messages.width;
+  const int block = static_cast<int>(std::min<int64_t>(kBlock, kBufferElements / width));
   const T* scores = static_cast<const T*>(plan.messages.data);
 
-  Table<Number, Maximum> tops(context, plan, layout, false);
-  tops.accumulate([&](int64_t begin, int count, const int32_t*, Staged<Number>& staged) {
-    return stage_messages<T>(plan.messages, begin, count, staged);
-  });
-  tops.merge([](int64_t, int) {});
+  const Tables<Number, Maximum> tops(context, plan, parts, false);
+  tops.template add_messages<T>();
+  tops.merge([](int64_t, int64_t) {});
 
   const auto exponentials = [&](int64_t begin, int count, const int32_t* segments,
-                                Staged<Number>& staged) HWY_ATTR {
-    gather_rows(tops.row(0), layout.stride, segments, count, width, staged.buffer);
+                                Number* to) HWY_ATTR {
+    look_up(tops.merged(), segments, count, to);
     const T* from = scores + begin * width;
-    for_each_vector<V>(count * width, [&](auto step) HWY_ATTR {
-      step.store(exponential(step.load(from) - step.load(staged.buffer)).value(), staged.buffer);
+    for_each_vector<V>(count * width, [=](auto step) HWY_ATTR {
+      step.store(exponential(step.load(from) - step.load(to)).value(), to);
     });
-    store(V(0), staged.buffer + count * width);
-    return true;
   };
-  Table<Number, Sum> sums(context, plan, layout, false);
-  sums.accumulate(exponentials);
-  sums.merge([](int64_t, int) {});
-  fill(sums.row(dropped), width, 0);  // Any other sum is at least 1, or NaN.
+  const Tables<Number, Sum> sums(context, plan, parts, false);
+  sums.accumulate(block, [&](Table<Number>& table, int64_t begin, int count, int32_t* segments) {
+    alignas(kCacheLine) Buffer terms;
+    exponentials(begin, count, segments, terms.data());
+    if constexpr (!kIsHalf<T>) convert(terms.data(), count * width, out + begin * width);
+    SegmentPlan block_plan = {plan.type, plan.messages, {}, {}};
+    block_plan.messages.data = terms.data();
+    Sources sources;
+    sources.find(block_plan, 0, count, count);
+    scatter<Number, Sum>(table, block_plan.messages, sources, segments, count);
+    return true;
+  });
+  sums.merge([](int64_t, int64_t) {});
+  fill(sums.merged().row(plan.segments.count), width, 0);  // Marks the dropped: no other sum is 0.
 
-  const int64_t block = messages_per_block(width);
   context.parallel_for_ranges(
       plan.messages.count, 4 * block, [&](int64_t begin, int64_t end) HWY_ATTR {
         for (int64_t at = begin; at < end; at += block) {
-          const int count = static_cast<int>(std::min(block, end - at));
-          int32_t segments[kBlock];
-          Staged<Number> numerators, denominators;
+          const int count = static_cast<int>(std::min<int64_t>(block, end - at));
+          alignas(kCacheLine) int32_t segments[kBlock];
+          alignas(kCacheLine) Buffer terms, totals;
           read_segments(plan.segments, at, count, segments);
-          exponentials(at, count, segments, numerators);
-          gather_rows(sums.row(0), layout.stride, segments, count, width, denominators.buffer);
+          if constexpr (kIsHalf<T>) exponentials(at, count, segments, terms.data());
+          look_up(sums.merged(), segments, count, totals.data());
+          T* to = out + at * width;
           for_each_vector<V>(count * width, [&](auto step) HWY_ATTR {
-            const V sum = step.load(denominators.buffer);
-            step.store(select(sum == V(0), sum, step.load(numerators.buffer) / sum),
-                       out + at * width);
+            const V sum = step.load(totals.data());
+            const V term = kIsHalf<T> ? step.load(terms.data()) : step.load(to);
+            step.store(select(sum == V(0), sum, term / sum), to);
           });
         }
       });
@@ -87,15 +114,15 @@ void softmax_of_run(std::span<const Key> run, const T* scores, int64_t width, in
 template <class T>
 void softmax_by_runs(Context& context, const SegmentPlan& plan, T* out) {
   constexpr int64_t kAhead = 16;
-  const Grouping grouping = group_messages(context, plan);
-  const Key* keys = grouping.keys;
-  const int64_t width = plan.messages.width, count = grouping.count;
+  const std::span<const Key> sorted = sort_messages(context, plan);
+  const Key* keys = sorted.data();
+  const int64_t width = plan.messages.width, count = std::ssize(sorted);
   const T* scores = static_cast<const T*>(plan.messages.data);
   for (int64_t i = count; i < plan.messages.count; ++i)
     fill(out + keys[i].payload() * width, width, 0);
 
   // A task takes the runs that start among its positions.
-  const Order order(plan, grouping);
+  const Order order(plan, sorted);
   const int64_t size = run_task_size(order, width), panels = divide_up(width, kPanel);
   context.parallel_for(divide_up(count, size) * panels, [&](int64_t job) HWY_ATTR {
     const Columns columns = Columns::panel(job % panels, width);
@@ -123,9 +150,9 @@ void segment_softmax(Context& context) {
   void* out = context.output(0, context.input(0).shape);
   if (plan.messages.count == 0 || plan.messages.width == 0) return check_indices(context, plan);
   FloatTypes::visit(plan.type, [&]<class T>(T) {
-    const std::optional<TableLayout> layout = TableLayout::choose(plan);
-    layout ? softmax_by_table(context, plan, *layout, static_cast<T*>(out))
-           : softmax_by_runs(context, plan, static_cast<T*>(out));
+    const int64_t parts = table_parts(plan);
+    parts ? softmax_by_tables(context, plan, parts, static_cast<T*>(out))
+          : softmax_by_runs(context, plan, static_cast<T*>(out));
   });
 }
 

@@ -1,228 +1,241 @@
-// The strategy for unsorted ids when the output is small beside the input. The messages are cut
-// into parts, each part is scattered into its own table of totals, and the tables are merged in
-// order. The data is read once, in sequence, and nothing is sorted.
+// Totals in memory, which take messages in any order. No branch here depends on an id.
 #pragma once
 
-#include <optional>
 #include <utility>
 
-#include "cpu/segments/indices.h"
-#include "cpu/segments/rows.h"
+#include "cpu/segments/writer.h"
 
 ORT_EXT_BEGIN_ISA
 
-struct TableLayout {
-  // Messages to one id wait on each other. A frequent id is spread over this many spare rows.
-  static constexpr int kHotRows = 16;
+// Messages to one row wait on each other, and a long chain of float additions drifts. So a row that
+// takes much of a block is spread over this many spare rows, which follow the table's own.
+inline constexpr int kSpareRows = 8;
 
-  int64_t parts;
-  int64_t rows;    // One for each segment, one for dropped messages, then the spare ones if used.
-  int64_t stride;  // The width, padded so that a row is whole vectors.
-  int32_t hot_segment = -1;
+// The width, padded so that a row is whole vectors.
+inline int64_t padded_width(int64_t width, DType type) {
+  const int64_t lanes = HWY_MAX_BYTES / std::max(size_of(type), sizeof(float));
+  return width == 1 ? 1 : round_up(width, width <= 8 ? 4 : lanes);
+}
 
-  // None where sorting is the better way.
-  static std::optional<TableLayout> choose(const SegmentPlan& plan);
-};
-
-// Messages of a block as consecutive rows, which may be read up to a vector past their end.
+// A view. It may be written up to a vector past its spare rows.
 template <class Number>
-struct Staged {
-  alignas(kCacheLine) Number buffer[kBufferElements + HWY_MAX_BYTES];
-  const Number* rows = buffer;
+struct Table {
+  Number* totals;
+  uint32_t* counts;  // Null if none are kept.
+  int64_t rows, width, stride;
+  int32_t hot_row = 0;  // The last that was frequent.
+
+  Number* row(int64_t index) const { return totals + index * stride; }
+
+  template <class Reducer>
+  void clear(int64_t first, int64_t end) const {
+    fill(row(first), (end - first) * stride, Reducer::template identity<Number>());
+    if (counts) fill(counts + first, end - first, 0);
+  }
+  template <class Reducer>
+  void clear() const {
+    clear<Reducer>(0, rows + kSpareRows);
+  }
+
+  // Combines `count` rows of another table, or of this one, into those from `first`.
+  template <class Reducer>
+  void absorb(int64_t first, const Table& other, int64_t other_first, int64_t count) const {
+    combine_into<Reducer>(row(first), other.row(other_first), count * stride);
+    if (counts) combine_into<Sum>(counts + first, other.counts + other_first, count);
+  }
 };
 
-inline int messages_per_block(int64_t width) {
-  return static_cast<int>(std::min<int64_t>(kBlock, kBufferElements / width));
-}
+// Sends the messages of a frequent row to the spare ones. False if it finds no such row.
+bool spread_hot_row(int32_t* slots, int count, int32_t first_spare, int32_t& hot_row);
 
-// Copies source[at[i] * stride] and the `width` elements from there into consecutive rows.
-template <class T, class Index>
-void gather_rows(const T* source, int64_t stride, const Index* at, int count, int64_t width,
-                 Compute<T>* to) {
-  using V = VectorOf<T, 8>;
-  if (width == 1) return gather(source, at, count, to);
-  if (width <= V::kLanes) {
-    for (int i = 0; i < count; ++i)
-      store(load_first<V>(source + at[i] * stride, width), to + i * width);
-  } else {
-    for (int i = 0; i < count; ++i) convert(source + at[i] * stride, width, to + i * width);
-  }
-}
+// How each vector of a row finds its weights: it loads a few, and repeats each over its head.
+template <class V>
+struct HeadLookup {
+  using Index = hwy::MakeSigned<Lane<V>>;
 
-template <class Number, class Reducer>
-class Table {
- public:
-  Table(Context& context, const SegmentPlan& plan, const TableLayout& layout, bool keeps_counts)
-      : context_(context),
-        plan_(plan),
-        layout_(layout),
-        part_rows_(round_up(layout.rows, kCacheLine / sizeof(uint32_t))),
-        totals_(context.scratch<Number>(layout.parts * part_rows_ * layout.stride)),
-        counts_(keeps_counts ? context.scratch<uint32_t>(layout.parts * part_rows_) : nullptr) {}
+  int32_t first[kPanel / V::kLanes], count[kPanel / V::kLanes];
+  Index lane[kPanel];
 
-  // stage(begin, count, segments, staged) supplies the messages; false means a bad index.
-  template <class Stage>
-  void accumulate(Stage stage) {
-    const int64_t messages = plan_.messages.count, block = messages_per_block(plan_.messages.width);
-    std::atomic<bool> failed = false;
-    context_.parallel_for(layout_.parts, [&](int64_t part) {
-      clear(part);
-      alignas(kCacheLine) int32_t segments[kBlock];
-      Staged<Number> staged;
-      const int64_t end = messages * (part + 1) / layout_.parts;
-      for (int64_t at = messages * part / layout_.parts; at < end; at += block) {
-        const int count = static_cast<int>(std::min(block, end - at));
-        staged.rows = staged.buffer;
-        if (!read_segments(plan_.segments, at, count, segments) ||
-            !stage(at, count, segments, staged)) {
-          failed = true;
-          return;
-        }
-        scatter(part, segments, count, staged.rows);
-        if (at / kFoldEvery != (at + count) / kFoldEvery) fold_hot_rows(part);
-      }
-      fold_hot_rows(part);
-    });
-    if (failed) fail_on_bad_index(plan_);
-  }
-
-  // Calls merged(first, count) as soon as row() is final for those segments; count <= kBlock.
-  template <class Merged>
-  void merge(Merged merged) {
-    const int64_t stride = layout_.stride, block = messages_per_block(stride);
-    const int64_t grain = divide_up(32 << 10, stride * layout_.parts);
-    context_.parallel_for_ranges(plan_.segments.count, grain, [&](int64_t begin, int64_t end) {
-      for (int64_t first = begin; first < end; first += block) {
-        const int count = static_cast<int>(std::min(block, end - first));
-        for (int64_t part = 1; part < layout_.parts; ++part) {
-          combine_into<Reducer>(row(first), row(first, part), count * stride);
-        }
-        merged(first, count);
-      }
-    });
-  }
-
-  Number* row(int64_t segment, int64_t part = 0) const {
-    return totals_ + (part * part_rows_ + segment) * layout_.stride;
-  }
-
-  void read_counts(int64_t first, int size, int64_t* __restrict to) const {
-    std::fill_n(to, size, 0);
-    for (int64_t part = 0; counts_ && part < layout_.parts; ++part) {
-      const uint32_t* counts = counts_ + part * part_rows_ + first;
-      for (int i = 0; i < size; ++i) to[i] += counts[i];
+  explicit HeadLookup(const Messages& messages) {
+    int32_t head = 0;
+    for (int64_t column = 0, left = messages.columns_per_weight;
+         column < round_up(messages.width, V::kLanes); ++column) {
+      const int64_t k = column / V::kLanes;
+      if (column % V::kLanes == 0) first[k] = head;
+      lane[column] = head - first[k];
+      count[k] = head - first[k] + 1;
+      if (--left == 0 && column + 1 < messages.width) ++head, left = messages.columns_per_weight;
     }
   }
 
- private:
-  static constexpr int64_t kFoldEvery = 2048;  // Messages.
-
-  void clear(int64_t part) const {
-    fill(row(0, part), layout_.rows * layout_.stride, Reducer::template identity<Number>());
-    if (counts_) fill(counts_ + part * part_rows_, layout_.rows, 0);
+  template <class T>
+  HWY_INLINE V weights(const T* own, int64_t at) const {
+    const int64_t k = at / V::kLanes;
+    const V few = load_first<V>(own + first[k], count[k]);
+    return hn::TableLookupLanes(few.raw, hn::SetTableIndices(typename V::Tag(), lane + at));
   }
-
-  HWY_NOINLINE void scatter(int64_t part, int32_t* segments, int count, const Number* rows) const {
-    if (const int32_t hot = layout_.hot_segment; hot >= 0) {
-      const auto spare = static_cast<int32_t>(plan_.segments.count + 1);
-      for (int i = 0; i < count; ++i) {
-        segments[i] = segments[i] == hot ? spare + (i & (TableLayout::kHotRows - 1)) : segments[i];
-      }
-    }
-    Number* table = row(0, part);
-    if (layout_.stride == 1) {
-#pragma GCC unroll 4
-      for (int i = 0; i < count; ++i) {
-        table[segments[i]] = Reducer::combine(table[segments[i]], rows[i]);
-      }
-    } else if (layout_.stride == 4) {
-      scatter_rows<VectorOf<Number, 4>, 4>(table, segments, count, rows);
-    } else if (layout_.stride == 8) {
-      scatter_rows<VectorOf<Number, 8>, 8>(table, segments, count, rows);
-    } else {
-      scatter_rows<VectorOf<Number>, 0>(table, segments, count, rows);
-    }
-    if (counts_) {
-      uint32_t* counts = counts_ + part * part_rows_;
-#pragma GCC unroll 4
-      for (int i = 0; i < count; ++i) ++counts[segments[i]];
-    }
-  }
-
-  // What is read past a row's end lands in the table's padding.
-  template <class V, int kStride>
-  void scatter_rows(Number* table, const int32_t* segments, int count, const Number* rows) const {
-    const int64_t width = plan_.messages.width, stride = kStride ? kStride : layout_.stride;
-    for (int i = 0; i < count; ++i, rows += width) {
-      Number* totals = table + segments[i] * stride;
-      for (int64_t at = 0; at < stride; at += V::kLanes) {
-        store(Reducer::combine(load<V>(totals + at), load<V>(rows + at)), totals + at);
-      }
-    }
-  }
-
-  // Empties the spare rows into the hot segment's. Doing so often keeps its sum accurate.
-  void fold_hot_rows(int64_t part) const {
-    if (layout_.hot_segment < 0) return;
-    const int64_t spare = plan_.segments.count + 1, stride = layout_.stride;
-    for (int half = TableLayout::kHotRows / 2; half > 0; half /= 2) {
-      combine_into<Reducer>(row(spare, part), row(spare + half, part), half * stride);
-    }
-    combine_into<Reducer>(row(layout_.hot_segment, part), row(spare, part), stride);
-    fill(row(spare, part), TableLayout::kHotRows * stride, Reducer::template identity<Number>());
-    for (int64_t i = spare; counts_ && i < layout_.rows; ++i) {
-      uint32_t* counts = counts_ + part * part_rows_;
-      counts[layout_.hot_segment] += std::exchange(counts[i], 0);
-    }
-  }
-
-  Context& context_;
-  const SegmentPlan& plan_;
-  TableLayout layout_;
-  int64_t part_rows_;  // Parts share no cache line.
-  Number* totals_;
-  uint32_t* counts_;
 };
 
-// Stages messages [begin, begin + count). False for a bad index.
-template <class T>
-HWY_NOINLINE bool stage_messages(const Messages& messages, int64_t begin, int count,
-                                 Staged<Compute<T>>& staged) {
-  using Number = Compute<T>;
-  const int64_t width = messages.width;
+// With kOneVector, a row fits in V.
+template <class T, class Reducer, class V, bool kOneVector, Weighting kWeighting>
+void scatter_rows(const Table<Compute<T>>& table, const Messages& messages, const Sources& sources,
+                  const int32_t* slots, int count) {
+  constexpr bool kWeighted = kWeighting != Weighting::kNone;
+  const int64_t width = table.width, stride = table.stride;
+  const int64_t whole = kOneVector ? 0 : width / V::kLanes * V::kLanes, rest = width - whole;
+  const int ahead =
+      static_cast<int>(std::clamp<int64_t>(8192 / (width * sizeof(T)), 4, Sources::kAhead));
   const T* data = static_cast<const T*>(messages.data);
-  const bool can_overread = (messages.count - begin - count) * width >= VectorOf<T>::kLanes;
-  if (messages.indices) {
-    int64_t rows[kBlock];
-    if (!read_rows(messages, begin, count, rows)) return false;
-    gather_rows(data, width, rows, count, width, staged.buffer);
-  } else if (!kIsHalf<T> && !messages.weighted && can_overread) {
-    staged.rows = reinterpret_cast<const Number*>(data + begin * width);
-    return true;
-  } else {
-    convert(data + begin * width, count * width, staged.buffer);
-  }
-  store(VectorOf<T>(0), staged.buffer + count * width);
+  const T* weights = static_cast<const T*>(messages.weights);
+  Compute<T>* const totals = table.totals;
+  const bool is_far =
+      table.rows * stride * sizeof(*totals) > kSecondLevelCacheBytes * (kOneVector ? 4 : 1);
+  const auto lookup = [&]() HWY_ATTR {
+    if constexpr (kWeighting == Weighting::kPerHead)
+      return HeadLookup<V>(messages);
+    else
+      return 0;
+  }();
 
-  if (messages.weighted) {
-    alignas(kCacheLine) Number weights[kBufferElements + HWY_MAX_BYTES];
-    const T* first = static_cast<const T*>(messages.weights) + messages.first_weight(begin);
-    if (messages.columns_per_weight == 1) {
-      convert(first, count * width, weights);
-    } else {
-      using V = VectorOf<T>;
-      for (int i = 0; i < count; ++i) {
-        for (int64_t at = 0; at < width; at += V::kLanes) {
-          store(broadcast<V>(first[i]), weights + i * width + at);
-        }
-      }
+  for (int i = 0; i < count; ++i) {
+    const T *row = data + sources.row[i] * width, *next = data + sources.row[i + ahead] * width;
+    Compute<T>* to = totals + slots[i] * stride;
+    if constexpr (!kOneVector) sources.fetch_upcoming(i);
+    if (is_far) {
+      const Compute<T>* later = totals + slots[std::min(i + ahead, count - 1)] * stride;
+      for (int64_t at = 0; at < (kOneVector ? 1 : stride); at += kCacheLine / sizeof(*later))
+        prefetch(later + at);
     }
-    combine_into<Product>(staged.buffer, weights, count * width);
+    const T *own = weights, *next_weights = weights;
+    V weight(0);
+    if constexpr (kWeighted) {
+      own += sources.first_weight[i], next_weights += sources.first_weight[i + ahead];
+      prefetch(next_weights);
+      if constexpr (kWeighting == Weighting::kPerMessage) weight = broadcast<V>(*own);
+    }
+    const auto weight_at = [&](int64_t at) HWY_ATTR {
+      if constexpr (kWeighting == Weighting::kPerHead) {
+        prefetch(next_weights + lookup.first[at / V::kLanes]);
+        weight = lookup.weights(own, at);
+      }
+      return weight;
+    };
+    for (int64_t at = 0; at < whole; at += V::kLanes) {
+      prefetch(next + at);
+      const V total = load<V>(to + at), x = load<V>(row + at);
+      store(kWeighted ? combine_weighted<Reducer>(total, x, weight_at(at))
+                      : Reducer::combine(total, x),
+            to + at);
+    }
+    // For the narrowest rows, the CPU runs far enough ahead by itself.
+    if (!kOneVector || V::kLanes > 4) prefetch(next + width - 1);
+    if (kOneVector || rest > 0) {
+      if (!kOneVector) prefetch(next + whole);
+      // A whole vector is stored, since a masked store could not be forwarded to the next load.
+      V x = load_first<V>(row + whole, rest);
+      if (kWeighted) x = x * weight_at(whole);
+      if (kWeighted || !std::is_same_v<Reducer, Sum>) {
+        x = select(V::first(rest), x, Reducer::template identity<V>());
+      }
+      store(Reducer::combine(load<V>(to + whole), x), to + whole);
+    }
   }
-  return true;
 }
 
-void reduce_by_table(Context& context, const SegmentPlan& plan, const TableLayout& layout,
-                     void* out);
+template <class T, class Reducer, class V, bool kOneVector>
+void scatter_weighted(const Table<Compute<T>>& table, const Messages& messages,
+                      const Sources& sources, const int32_t* slots, int count) {
+  const auto loop = !messages.weighted ? scatter_rows<T, Reducer, V, kOneVector, Weighting::kNone>
+                    : messages.weights_per_message == 1
+                        ? scatter_rows<T, Reducer, V, kOneVector, Weighting::kPerMessage>
+                        : scatter_rows<T, Reducer, V, false, Weighting::kPerHead>;
+  loop(table, messages, sources, slots, count);
+}
+
+template <class T, class Reducer>
+void scatter_scalars(Compute<T>* totals, const Messages& messages, const Sources& sources,
+                     const int32_t* slots, int count) {
+  alignas(kCacheLine) Compute<T> buffer[kBlock];
+  const Compute<T>* values = buffer;
+  if (!kIsHalf<T> && sources.is_contiguous && !messages.weighted) {
+    values = static_cast<const Compute<T>*>(messages.data) + sources.row[0];
+  } else {
+    read_scalars<T>(messages, sources, count, buffer);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < count; ++i) totals[slots[i]] = Reducer::combine(totals[slots[i]], values[i]);
+}
+
+// Combines message i of a block into row slots[i]. The slots are overwritten.
+template <class T, class Reducer>
+HWY_NOINLINE void scatter(Table<Compute<T>>& table, const Messages& messages,
+                          const Sources& sources, int32_t* slots, int count) {
+  using Narrow = VectorOf<T, 4>;
+  using Middle = VectorOf<T, 8>;
+  const int64_t spare = table.rows;
+  const bool spread = spread_hot_row(slots, count, static_cast<int32_t>(spare), table.hot_row);
+  if (table.width == 1) {
+    scatter_scalars<T, Reducer>(table.totals, messages, sources, slots, count);
+  } else if (table.width <= Narrow::kLanes) {
+    scatter_weighted<T, Reducer, Narrow, true>(table, messages, sources, slots, count);
+  } else if (table.width <= Middle::kLanes) {
+    scatter_weighted<T, Reducer, Middle, true>(table, messages, sources, slots, count);
+  } else {
+    scatter_weighted<T, Reducer, VectorOf<T>, false>(table, messages, sources, slots, count);
+  }
+  if (uint32_t* counts = table.counts) {
+#pragma GCC unroll 8
+    for (int i = 0; i < count; ++i) ++counts[slots[i]];
+  }
+  if (spread) {
+    for (int half = kSpareRows / 2; half > 0; half /= 2) {
+      table.template absorb<Reducer>(spare, table, spare + half, half);
+    }
+    table.template absorb<Reducer>(table.hot_row, table, spare, 1);
+    table.template clear<Reducer>(spare, spare + kSpareRows);
+  }
+}
+
+// In place. The stride is 4 or 8.
+template <class Number>
+void remove_padding(Number* rows, int64_t count, int64_t width, int64_t stride) {
+  using V = VectorOf<Number, 4>;
+  for (int64_t i = 1; i < count; ++i) {
+    for (int64_t at = 0; at < stride; at += V::kLanes) {
+      store(load<V>(rows + i * stride + at), rows + i * width + at);
+    }
+  }
+}
+
+// Writes rows [first, end) of the table, whose row 0 is `first_segment`, and may spoil them.
+template <class T, class Reducer>
+HWY_NOINLINE void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& table,
+                              int64_t first_segment, int64_t first, int64_t end) {
+  const int64_t width = table.width;
+  if ((table.stride == width || width < 8) && !table.counts) {
+    if (table.stride != width) remove_padding(table.row(first), end - first, width, table.stride);
+    writer.write_elements((first_segment + first) * width, (end - first) * width, table.row(first),
+                          nullptr);
+  } else if (width == 1) {
+    for (; first < end; first += kBlock) {
+      Compute<T> counts[kBlock];
+      const int64_t size = std::min<int64_t>(kBlock, end - first);
+      for (int i = 0; i < size; ++i) counts[i] = count_as<Compute<T>>(table.counts[first + i]);
+      writer.write_elements(first_segment + first, size, table.row(first), counts);
+    }
+  } else {
+    for (int64_t i = first; i < end; ++i) {
+      writer.write_row(first_segment + i, {0, width}, table.row(i),
+                       table.counts ? table.counts[i] : 0);
+    }
+  }
+  writer.flush();
+}
+
+// Counts are 32 bits wide.
+inline bool fits_tables(const SegmentPlan& plan) {
+  return plan.messages.width <= kPanel && plan.messages.count <= UINT32_MAX &&
+         plan.segments.count + kSpareRows < kMaxSegments;
+}
 
 ORT_EXT_END_ISA

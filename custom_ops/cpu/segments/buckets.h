@@ -1,0 +1,46 @@
+// Half a sort: the messages grouped by ranges of segments, in one pass that stays in the cache.
+#pragma once
+
+#include <vector>
+
+#include "cpu/segments/indices.h"
+
+ORT_EXT_BEGIN_ISA
+
+class Buckets {
+ public:
+  static constexpr int64_t kMaxCount = 4096;
+
+  // A bucket holds 2^shift segments. Throws for a bad id or index.
+  Buckets(Context& context, const SegmentPlan& plan, int shift);
+
+  int64_t count() const { return count_; }
+  int64_t size(int64_t bucket) const;
+
+  // Reads a bucket's keys from `begin` to `end`, in the messages' order, a block at a time.
+  class Reader {
+   public:
+    Reader(const Buckets& buckets, int64_t bucket, int64_t begin, int64_t end)
+        : buckets_(buckets), bucket_(bucket), skip_(begin), left_(end - begin) {}
+
+    // The block is the first kBlock keys, or all if fewer; the rest come again in the next.
+    std::span<const Key> next();
+
+   private:
+    const Buckets& buckets_;
+    int64_t bucket_, part_ = 0, skip_, left_;
+    int held_ = 0;
+    Key keys_[kBlock + Sources::kAhead + HWY_MAX_BYTES / sizeof(Key)];
+  };
+
+ private:
+  // Each part of the messages is grouped on its own, so threads share no counters and no lines.
+  int64_t* starts(int64_t part) const { return starts_ + part * (count_ + 2); }
+  bool group_part(const SegmentPlan& plan, int shift, int64_t part);
+
+  int64_t count_, parts_;
+  Key* keys_;
+  int64_t* starts_;
+};
+
+ORT_EXT_END_ISA

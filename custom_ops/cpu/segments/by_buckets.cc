@@ -1,0 +1,160 @@
+#include "cpu/segments/by_buckets.h"
+
+#include "cpu/segments/buckets.h"
+#include "cpu/segments/table.h"
+
+ORT_EXT_BEGIN_ISA
+namespace {
+
+constexpr int64_t kMaxRowBytes = 160;      // Wider rows repay a full sort, by staying in registers.
+constexpr int64_t kTableBytes = 24 << 10;  // With its counts.
+constexpr int64_t kMaxTableBytes = 64 << 10;  // Where there would be too many buckets.
+constexpr int64_t kTaskElements = 32 << 10;
+constexpr int64_t kMaxTasks = 64;
+
+struct Layout {
+  int64_t stride, row_bytes;
+  bool keeps_counts;
+  int shift;
+
+  explicit Layout(const SegmentPlan& plan) : keeps_counts(plan.finish.needs_count()) {
+    // With few messages to a row, writing the rows out is the main work, and padding would slow it.
+    const int64_t width = plan.messages.width;
+    stride = plan.segments.count > plan.messages.count && width < 8
+                 ? width
+                 : padded_width(width, plan.type);
+    row_bytes =
+        stride * std::max(size_of(plan.type), sizeof(float)) + keeps_counts * sizeof(uint32_t);
+    shift = shift_for(kTableBytes);
+    if (plan.segments.count >> shift > Buckets::kMaxCount / 8) shift = shift_for(kMaxTableBytes);
+  }
+
+  int shift_for(int64_t bytes) const { return std::bit_width<uint64_t>(bytes / row_bytes | 1) - 1; }
+  int64_t rows() const { return int64_t{1} << shift; }
+  int64_t bytes() const {
+    return round_up((rows() + kSpareRows) * row_bytes + HWY_MAX_BYTES, kCacheLine);
+  }
+};
+
+// Whole buckets, or keys [begin, end) of one that is too large for a task.
+struct BucketTask {
+  int64_t first_bucket, end_bucket;
+  int64_t piece = -1, begin = 0, end = 0;  // A piece leaves its table in scratch memory.
+};
+
+std::vector<BucketTask> split(const SegmentPlan& plan, const Buckets& buckets, const Layout& layout,
+                              int64_t& pieces) {
+  const int64_t rows_cost = layout.rows() / 2;  // In messages.
+  const int64_t size = std::max(kTaskElements / (plan.messages.width + 4),
+                                (plan.messages.count + buckets.count() * rows_cost) / kMaxTasks);
+  const int64_t piece_size = std::max(size, layout.bytes() / 16);  // Two words a message.
+  std::vector<BucketTask> tasks;
+  for (int64_t bucket = 0, cost = size; bucket < buckets.count(); ++bucket) {
+    const int64_t messages = buckets.size(bucket), count = messages / piece_size;
+    if (count > 1) {
+      for (int64_t i = 0; i < count; ++i) {
+        tasks.push_back(
+            {bucket, bucket + 1, pieces++, messages * i / count, messages * (i + 1) / count});
+      }
+      cost = size;
+      continue;
+    }
+    if (cost >= size) tasks.push_back({bucket, bucket}), cost = 0;
+    tasks.back().end_bucket = bucket + 1;
+    cost += messages + rows_cost;
+  }
+  return tasks;
+}
+
+template <class T, class Reducer>
+class BucketReducer {
+ public:
+  using Number = Compute<T>;
+
+  BucketReducer(const SegmentPlan& plan, const Buckets& buckets, const Layout& layout, void* out)
+      : plan_(plan), buckets_(buckets), layout_(layout), writer_(plan, out) {}
+
+  void run(Context& context) const {
+    int64_t pieces = 0;
+    const std::vector<BucketTask> tasks = split(plan_, buckets_, layout_, pieces);
+    std::byte* scratch = context.scratch<std::byte>(pieces * layout_.bytes());
+    const auto table_of = [&](const BucketTask& task) {
+      return table_in(scratch + task.piece * layout_.bytes());
+    };
+
+    context.parallel_for(std::ssize(tasks), [&](int64_t index) {
+      const BucketTask& task = tasks[index];
+      if (task.piece >= 0)
+        return accumulate(table_of(task), task.first_bucket, task.begin, task.end);
+      alignas(kCacheLine)
+          std::byte memory[kMaxTableBytes + kSpareRows * kMaxRowBytes + 2 * kCacheLine];
+      for (int64_t bucket = task.first_bucket; bucket < task.end_bucket; ++bucket) {
+        accumulate(table_in(memory), bucket, 0, buckets_.size(bucket));
+        write(table_in(memory), bucket);
+      }
+    });
+
+    context.parallel_for(pieces > 0 ? std::ssize(tasks) : 0, [&](int64_t index) {
+      const BucketTask& first = tasks[index];
+      if (first.piece < 0 || first.begin > 0) return;
+      while (++index < std::ssize(tasks) && tasks[index].begin > 0) {
+        table_of(first).template absorb<Reducer>(0, table_of(tasks[index]), 0, layout_.rows());
+      }
+      write(table_of(first), first.first_bucket);
+    });
+  }
+
+ private:
+  Table<Number> table_in(std::byte* memory) const {
+    auto* totals = reinterpret_cast<Number*>(memory);
+    Number* end = totals + (layout_.rows() + kSpareRows) * layout_.stride + VectorOf<T>::kLanes;
+    return {totals, layout_.keeps_counts ? reinterpret_cast<uint32_t*>(end) : nullptr,
+            layout_.rows(), plan_.messages.width, layout_.stride};
+  }
+
+  void accumulate(Table<Number> table, int64_t bucket, int64_t begin, int64_t end) const {
+    table.template clear<Reducer>();
+    const auto last_row = static_cast<int32_t>(layout_.rows() - 1);
+    Buckets::Reader reader(buckets_, bucket, begin, end);
+    for (std::span<const Key> keys = reader.next(); !keys.empty(); keys = reader.next()) {
+      const int count = static_cast<int>(std::min<size_t>(keys.size(), kBlock));
+      alignas(kCacheLine) int32_t slots[kBlock];
+      for (int i = 0; i < count; ++i) slots[i] = keys[i].group() & last_row;
+      Sources sources;
+      sources.find(plan_.messages, keys, count);
+      scatter<T, Reducer>(table, plan_.messages, sources, slots, count);
+    }
+  }
+
+  void write(const Table<Number>& table, int64_t bucket) const {
+    const int64_t first = bucket * layout_.rows();
+    write_table(writer_, table, first, 0, std::min(layout_.rows(), plan_.segments.count - first));
+  }
+
+  const SegmentPlan& plan_;
+  const Buckets& buckets_;
+  const Layout& layout_;
+  Writer<T, Reducer> writer_;
+};
+
+}  // namespace
+
+bool suits_buckets(const SegmentPlan& plan) {
+  constexpr int64_t kMaxRowsPerMessage = 8;  // Every row passes through a table, used or not.
+  if (!fits_tables(plan) || plan.segments.count > kMaxRowsPerMessage * plan.messages.count)
+    return false;
+
+  const Layout layout(plan);
+  return layout.row_bytes <= kMaxRowBytes &&
+         plan.segments.count >> layout.shift < Buckets::kMaxCount;
+}
+
+void reduce_by_buckets(Context& context, const SegmentPlan& plan, void* out) {
+  const Layout layout(plan);
+  const Buckets buckets(context, plan, layout.shift);
+  visit_type_and_reducer(plan, [&]<class T, class Reducer>(T, Reducer) {
+    BucketReducer<T, Reducer>(plan, buckets, layout, out).run(context);
+  });
+}
+
+ORT_EXT_END_ISA
