@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
+import re
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-import onnx
 import onnx_ir as ir
 import onnxruntime
 
@@ -18,7 +18,9 @@ from ort_ext.rewrite import files, rewrite_loaded
 
 Providers = Sequence[str | tuple[str, dict[str, Any]]]
 
-_EXTENSIONS_DOMAINS = frozenset(["ai.onnx.contrib", "com.microsoft.extensions"])
+_MISSING_EXTENSION = re.compile(
+    r"(ai\.onnx\.contrib|com\.microsoft\.extensions):(?P<operator>\w+)\S* is not a registered"
+)
 _WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
@@ -39,52 +41,55 @@ def create_session(
     Warns:
         ExportFaultWarning: The model bears the mark of an exporter's known fault.
     """
-    providers = default_providers() if providers is None else providers
-    given = loaded = files.load(model)
+    given_options, options = options, register(options)
+    start = functools.partial(
+        _start, options=options, providers=default_providers() if providers is None else providers
+    )
+    path = os.fspath(model) if isinstance(model, str | os.PathLike) else None
+    if path is not None and not optimize:
+        return start(path)
+    loaded = files.load(model)
     if optimize:
-        loaded, report = rewrite_loaded(given)
+        loaded, report = rewrite_loaded(loaded)
         report.warn_of_faults()
-    options = register(options)
-    extensions = _extension_operators(loaded.proto)
-
-    def start(source: str | bytes) -> onnxruntime.InferenceSession:
-        try:
-            return onnxruntime.InferenceSession(source, options, providers)
-        except Exception as error:  # The runtime's exceptions share no narrower base.
-            # Registering that library twice breaks the options, and only a load can tell.
-            if not extensions or "is not a registered" not in str(error):
-                raise
-        options.register_custom_ops_library(_extensions_library(extensions))
-        return onnxruntime.InferenceSession(source, options, providers)
-
-    if loaded is given and isinstance(model, str | os.PathLike):
-        del given, loaded  # The runtime is about to make its own copy of the weights.
-        return start(os.fspath(model))
-    del given
-    if loaded.folder is not None and files.weight_files(loaded):
-        options.add_session_config_entry(_WEIGHTS_FOLDER, str(loaded.folder))
+        if path is not None and not report.replaced:
+            del loaded  # The runtime is about to make its own copy of the weights.
+            return start(path)
+    folder = loaded.folder if files.weight_files(loaded) else None
     if (content := files.serialize(loaded.proto)) is not None:
         del loaded
-        return start(content)
+        if folder is None:
+            return start(content)
+        options.add_session_config_entry(_WEIGHTS_FOLDER, str(folder))
+        try:
+            return start(content)
+        finally:
+            # Left there, it would give this model's weights to the caller's next model.
+            if options is given_options:
+                options.add_session_config_entry(_WEIGHTS_FOLDER, "")
     # The runtime takes a model over 2 GiB only with its weights in a file.
-    with tempfile.TemporaryDirectory(prefix="ort-ext-") as folder:
-        path = Path(folder, "model.onnx")
+    with tempfile.TemporaryDirectory(prefix="ort-ext-") as temporary:
+        path = os.path.join(temporary, "model.onnx")
         ir.save(files.to_ir(loaded), path, external_data="weights", size_threshold_bytes=1024)
         del loaded
-        return start(str(path))
+        return start(path)
 
 
-def _extension_operators(model: onnx.ModelProto) -> set[str]:
-    nodes = (node for graph in files.graphs(model) for node in graph.node)
-    return {node.op_type for node in nodes if node.domain in _EXTENSIONS_DOMAINS}
-
-
-def _extensions_library(operators: set[str]) -> str:
+def _start(
+    model: str | bytes, options: onnxruntime.SessionOptions, providers: Providers
+) -> onnxruntime.InferenceSession:
+    try:
+        return onnxruntime.InferenceSession(model, options, providers)
+    except Exception as error:  # The runtime's exceptions share no narrower base.
+        # Registering that library twice breaks the options, and only a load can tell if it is.
+        if (missing := _MISSING_EXTENSION.search(str(error))) is None:
+            raise
     try:
         import onnxruntime_extensions
     except ImportError as error:
         raise ImportError(
-            f"This model uses {', '.join(sorted(operators))} from onnxruntime-extensions. "
+            f"This model uses {missing['operator']} from onnxruntime-extensions. "
             'Install it with: pip install "ort-ext[extensions]"'
         ) from error
-    return str(onnxruntime_extensions.get_library_path())
+    options.register_custom_ops_library(onnxruntime_extensions.get_library_path())
+    return onnxruntime.InferenceSession(model, options, providers)

@@ -57,6 +57,8 @@ def test_options_serve_models_in_different_folders(tmp_path, expected):
         path = save_external(tmp_path / name)
         assert_close(ort_ext.create_session(path, options, CPU).run(None, FEEDS), expected)
         (path.parent / "weights.bin").unlink()
+    as_it_is = ort_ext.create_session(save_external(tmp_path, 100), options, CPU, optimize=False)
+    assert_close(as_it_is.run(None, FEEDS), expected)
 
 
 def test_optimized_proto_holds_the_external_weights(tmp_path, expected):

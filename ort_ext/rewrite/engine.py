@@ -8,6 +8,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
 from ort_ext.expansions import attach_functions, detach_functions
+from ort_ext.rewrite.analysis.analyzer import standard_opset
 from ort_ext.rewrite.analysis.terms import MALFORMED, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.faults import find_fault
@@ -25,7 +26,7 @@ def rewrite(model: ir.Model) -> Report:
     """Rewrites `model` in place, and gives each of our nodes its portable function."""
     report = Report()
     detach_functions(model)
-    opset = model.opset_imports.get("", MIN_OPSET)
+    opset = standard_opset(model)
     if opset < MIN_OPSET:
         report.notes.append(
             f"Nothing was rewritten: the model has opset {opset}, and the rules need {MIN_OPSET} "

@@ -54,7 +54,9 @@ def _traced_number_of_rows(editor: Editor, term: Term) -> bool:
     if not is_legacy or base.op != "ConstantOfShape" or _overwrites(term):
         return False
     axis = base.axis(term.get("axis", 0))
-    return isinstance(base.dims[axis], int) and not isinstance(index.dims[axis], int)
+    given = [editor.terms[value].dims[:1] for value in editor.model.graph.inputs]
+    is_frozen = isinstance(base.dims[axis], int) and (base.dims[axis],) not in given
+    return is_frozen and not isinstance(index.dims[axis], int)
 
 
 def _maximum_of_empty_bag(editor: Editor, term: Term) -> bool:

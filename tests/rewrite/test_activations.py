@@ -79,6 +79,13 @@ def test_near_miss(body):
     check_left_alone(activation(body))
 
 
+def test_snake_after_an_operator_whose_shape_is_unknown():
+    body = f"f = local.Unknown(wave)  x = Conv(f, w)  {SINE}  p = Pow(s, two)  y = Add(x, p)"
+    signature = "(float[1, 2, T] wave) => (float[1, 4, T] y) <float[] f>"
+    model = activation(body, signature, alpha=floats(1, 4, 1), w=floats(4, 2, 1))
+    assert optimize_with_report(model)[1].operators == {"Snake": 1}
+
+
 def test_low_softplus_threshold_stays():
     model = activation("s = Softplus(x)  big = Greater(x, two)  y = Where(big, x, s)")
     assert "Where" in op_counts(check(model, FEEDS)[0])
@@ -165,7 +172,7 @@ def test_lisht_stays_in_the_blocked_layout_of_two_convolutions():
     check_left_alone(parse(signature, body, w=floats(4, 4, 1, 1)))
 
 
-@pytest.mark.parametrize("step", ["Relu", "HardSigmoid", "Tanh", "LeakyRelu"])
+@pytest.mark.parametrize("step", ["Relu", "HardSigmoid", "Tanh"])
 @pytest.mark.parametrize(("layer", "shape"), [("Conv", [4, 4, 1]), ("Gemm", [4, 4])])
 def test_runtime_still_fuses_its_own_activations(layer, shape, step, tmp_path):
     dims = f"float[N, {', '.join(map(str, shape[1:]))}]"

@@ -87,13 +87,13 @@ def make_feeds(name, model, nodes, edges):
     return feeds
 
 
+# These fail on zero edges in the stock runtime; the last three only in its older versions.
+NEED_EDGES = "(_gat|gen|segsoftmax|sage_max).*legacy|index_add_legacy|agnn|gatv2|transformer"
+
+
 def samples(name, model):
-    sizes = [(13, 60), (9, 4), (1, 1)]
-    # These exports fail on zero edges themselves.
-    if not re.search(
-        "(_gat|agnn|transformer|gen|segsoftmax|sage_max).*legacy|index_add_legacy", name
-    ):
-        sizes.append((5, 0))
+    sizes = [(13, 60), (9, 4), (1, 1)] + [(5, 0)] * (not re.search(NEED_EDGES, name))
+    sizes += [(0, 0)] * name.startswith(("torch_gcn", "torch_sage_mean"))
     return [make_feeds(name, model, *size) for size in sizes]
 
 

@@ -101,7 +101,7 @@ LAYOUTS = [
     ("data", "@ = Slice({data}, {small}, {sizes}, zero)"),
     ("data", "@ = Slice({data}, {small}, end)"),
     ("data", "@ = ConstantOfShape({sizes})"),
-    ("data", "@ = ReduceSum({data}, {small})"),
+    ("data", "@ = ReduceSum({data}, one)"),
     ("sizes", "@ = Shape({data})"),
     ("sizes", "@ = Shape<end = 1>({data})"),
     ("sizes", "@ = Concat<axis = 0>({sizes}, {sizes2})"),

@@ -59,6 +59,13 @@ def test_placeholder_names_do_not_make_sizes_equal(name):
     check(model, {"x": floats(4, 3), "i": ids(4, 1), "u": floats(5, 3)})
 
 
+def test_number_of_rows_is_read_where_the_graph_reads_it():
+    """Users of the legacy exporter often give every dynamic axis the same name."""
+    signature = "(int64[n] i, float[n, 3] u, float[n, 3] x) => (float[n, 3] y)"
+    model = rows(f'{ZEROS} y = ScatterElements<reduction = "add">(zeros, index, u)', signature)
+    check(model, *samples())
+
+
 @pytest.mark.parametrize("lengths", [(6, 6, 6), (1, 6, 6), (6, 1, 6), (6, 6, 1), (1, 1, 1)])
 def test_gather_and_weights_may_each_be_broadcast(lengths):
     model = parse(

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import typing
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from ort_ext.rewrite.analysis import arithmetic, layout  # noqa: F401 (they fill STEPS)
@@ -28,8 +30,13 @@ from ort_ext.schema import DOMAIN, SCHEMAS
 
 _RANDOM = ("Random", "Bernoulli", "Dropout", "Multinomial")
 # Converters write these for a size with no name, so two of them need not be equal.
-_PLACEHOLDERS = frozenset(["", "?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"])
+_PLACEHOLDERS = frozenset(["?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"])
 _CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32}
+
+
+def standard_opset(model: ir.Model) -> int:
+    imports = model.opset_imports
+    return imports.get("", imports.get("ai.onnx", onnx.defs.onnx_opset_version()))
 
 
 def subgraphs(node: ir.Node) -> list[ir.Graph]:
@@ -59,10 +66,10 @@ class Analyzer:
     """Holds the terms of one model. A node must be added after the nodes that it reads."""
 
     def __init__(self, model: ir.Model) -> None:
-        self._opsets = model.opset_imports
+        self._opsets = {**model.opset_imports, "": standard_opset(model)}
         self._terms: dict[ir.Value, Term] = {}
         self._computed: ChainMap[Hashable, Term] = ChainMap()
-        self._named: dict[str, Size] = {}
+        self._named: dict[str, Symbol] = {}
         for value in model.graph.inputs:
             self._add_input(value)
 
@@ -137,12 +144,12 @@ class Analyzer:
         if value.shape is not None and term.dtype:
             dims: list[Size] = []
             for axis, dim in enumerate(value.shape):
-                size: Size = unknown(Symbol(term, axis))
-                if isinstance(dim, int):
-                    size = dim if dim >= 0 else size
-                elif dim.value is not None and dim.value not in _PLACEHOLDERS:
-                    size = self._named.setdefault(dim.value, size)
-                dims.append(size)
+                symbol = Symbol(term, axis)
+                if not isinstance(dim, int) and dim.value and dim.value not in _PLACEHOLDERS:
+                    # Equal to its namesakes, but still read where the graph reads it.
+                    namesake = self._named.setdefault(dim.value, symbol)
+                    symbol = dataclasses.replace(namesake, origin=term, axis=axis)
+                dims.append(dim if isinstance(dim, int) and dim >= 0 else unknown(symbol))
             term.shape = tuple(dims)
         self._terms[value] = self._finish(term, shared=False)
 

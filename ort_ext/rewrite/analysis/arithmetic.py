@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.inference import infers
+from ort_ext.rewrite.analysis.inference import infers, set_shape
 from ort_ext.rewrite.analysis.sizes import (
     Size,
     broadcast_shapes,
@@ -48,7 +48,7 @@ def _fits(size: Size, dtype: DataType) -> bool:
     return dtype == DataType.INT64 or all(s.is_length for part, _ in parts(size) for s in part)
 
 
-def _round(number: float, dtype: DataType) -> float:
+def round_to(number: float, dtype: DataType) -> float:
     with np.errstate(over="ignore"):
         return float(np.array(number).astype(dtype.numpy()))
 
@@ -80,7 +80,7 @@ def _cast(t: Term) -> Term | None:
     if t.dtype in INTEGERS and all(_fits(size, t.dtype) for size in source.elements or ()):
         t.elements = source.elements
     if source.fill is not None and t.dtype in FLOATS:
-        t.computed_fill = _round(source.fill, t.dtype)
+        t.computed_fill = round_to(source.fill, t.dtype)
     elif source.fill in (0, 1) and t.dtype in INTEGERS:
         t.computed_fill = int(source.fill or 0)
     return None
@@ -105,7 +105,7 @@ def _elementwise(t: Term) -> Term | None:
     if t.dtype in FLOATS and t.op in _ON_FLOATS:
         if t[0].fill is not None and t[1].fill is not None:
             with np.errstate(all="ignore"):
-                t.computed_fill = _round(_ON_FLOATS[t.op](t[0].fill, t[1].fill), t.dtype)
+                t.computed_fill = round_to(_ON_FLOATS[t.op](t[0].fill, t[1].fill), t.dtype)
     elif t.op in _ON_SIZES:
         _compute_elements(t)
     return None
@@ -137,3 +137,15 @@ def _reduce(t: Term) -> None:
 @infers("Gemm")
 def _gemm(t: Term) -> None:
     t.shape = (t[0].dims[t.get("transA", 0)], t[1].dims[1 - t.get("transB", 0)])
+
+
+@infers("Conv")
+def _conv(t: Term) -> None:
+    """The weights give the rank and the channels, even after an operator that nothing infers."""
+    channels, _, *kernel = t[1].dims
+    set_shape(t, [t[0].shape[0] if t[0].shape else None, channels, *[None] * len(kernel)])
+
+
+@infers("STFT")
+def _stft(t: Term) -> None:
+    set_shape(t, [t[0].dims[0], None, None, 2])

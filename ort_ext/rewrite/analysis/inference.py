@@ -18,7 +18,7 @@ STEPS: dict[str, Step] = {}
 # onnx's inference gives every operator's types and ranks. Its sizes are used only for these:
 # elsewhere (pooling, STFT, Resize) it has disagreed with runtimes.
 _TRUSTED_SIZES = frozenset(
-    "ArgMax ArgMin BatchNormalization Conv ConvTranspose DequantizeLinear Dropout GRU "  # noqa: SIM905
+    "ArgMax ArgMin BatchNormalization ConvTranspose DequantizeLinear Dropout GRU "  # noqa: SIM905
     "GlobalAveragePool GlobalMaxPool GroupNormalization InstanceNormalization IsInf IsNaN LSTM "
     "LayerNormalization MatMul NonZero Pad QuantizeLinear RMSNormalization RNN Split TopK".split()
 )

@@ -14,18 +14,21 @@ if TYPE_CHECKING:
 _serials = itertools.count()
 
 
-@dataclasses.dataclass(eq=False)
+@dataclasses.dataclass(frozen=True)
 class Symbol:
     """One unknown integer, and where the graph can read it.
 
     It is the length of `origin` along `axis`; or, with no axis, the one element of `origin`; or,
     with no origin, what the sizes in `broadcast` give when they are broadcast together.
+    Symbols with one serial number are equal, wherever each is read.
     """
 
-    origin: Term | None = None
-    axis: int | None = None
-    broadcast: tuple[Size, ...] = ()
-    broadcasts: dict[frozenset[Size], Symbol] = dataclasses.field(default_factory=dict, repr=False)
+    origin: Term | None = dataclasses.field(default=None, compare=False)
+    axis: int | None = dataclasses.field(default=None, compare=False)
+    broadcast: tuple[Size, ...] = dataclasses.field(default=(), compare=False)
+    broadcasts: dict[frozenset[Size], Symbol] = dataclasses.field(
+        default_factory=dict, compare=False, repr=False
+    )
     serial: int = dataclasses.field(default_factory=_serials.__next__)
 
     @property

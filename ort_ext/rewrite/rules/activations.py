@@ -8,9 +8,19 @@ from collections.abc import Callable
 import numpy as np
 from onnx_ir import DataType
 
+from ort_ext.rewrite.analysis.arithmetic import round_to
 from ort_ext.rewrite.analysis.terms import ABSENT, FLOATS, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import Match, Operand, Pattern, number, op, select, variable
+from ort_ext.rewrite.patterns import (
+    ANY_NUMBER,
+    Match,
+    Operand,
+    Pattern,
+    number,
+    op,
+    select,
+    variable,
+)
 from ort_ext.rewrite.rule import rule
 
 Build = Callable[[Editor, Match], Term | None]
@@ -106,14 +116,27 @@ lower, upper, lift = number(), number(), number()
 zero = x * 0 | 0
 
 
+def _widened(operand: Pattern) -> Pattern:
+    return op.Cast(operand).where(
+        lambda t, _: t.dtype == DataType.FLOAT and t[0].dtype.bitwidth < 32
+    )
+
+
+# The default exporter compares the half types in float32, as our kernels do.
+_narrowed = op.Cast(op.Abs(_widened(x))).where(lambda term, match: term.dtype == match[x].dtype)
+magnitude = op.Abs(x) | _widened(_narrowed | op.Abs(x))
+rounded_upper = ANY_NUMBER.where(
+    lambda term, match: term.fill == round_to(match.number(upper), term.dtype)
+)
+
+
 def _shrink(editor: Editor, op_type: str, match: Match) -> Term | None:
     high = match.number(upper)
     low = match.number(lower) if lower in match else -high
     if not -math.inf < low <= high < math.inf or (lift in match and match.number(lift) != -low):
         return None
-    with np.errstate(over="ignore"):
-        if [low, high] != np.array([low, high], np.float32).tolist():
-            raise UnprovedError("its bounds are not float32 numbers, as attributes must be")
+    if any(bound != round_to(bound, DataType.FLOAT) for bound in (low, high)):
+        raise UnprovedError("its bounds are not float32 numbers, as attributes must be")
     return editor.ours(op_type, match[x], lower=low, upper=high)
 
 
@@ -128,13 +151,13 @@ def _outside(if_below: Operand, if_above: Operand) -> Pattern:
 
 
 HARD_SHRINK = (
-    select(op.Abs(x) > upper, x, zero)
-    | select(op.Abs(x) <= upper, zero, x)
+    select(magnitude > upper, x, zero)
+    | select(magnitude <= upper, zero, x)
     | select(op.Or(x < lower, x > upper), x, zero)
     | select(op.And(x >= lower, x <= upper), zero, x)
     | _outside(x, x)
 )
-SOFT_SHRINK = select(op.Abs(x) > upper, x - op.Sign(x) * upper, zero) | _outside(
+SOFT_SHRINK = select(magnitude > upper, x - op.Sign(x) * rounded_upper, zero) | _outside(
     x + lift | x - lower, x - upper
 )
 

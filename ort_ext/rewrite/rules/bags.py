@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterator
 
 import numpy as np
+from onnx_ir import DataType
 
 from ort_ext.rewrite.analysis.layout import TO_THE_END
 from ort_ext.rewrite.analysis.sizes import Size, is_natural
@@ -46,14 +47,21 @@ class _Bags:
     bounds: Term
 
     @property
+    def offsets(self) -> Term | None:
+        """The starts alone, if the bounds are those followed by the number of indices."""
+        is_appended = self.bounds.op == "Concat" and len(self.bounds.inputs) == 2
+        return (
+            self.bounds[0] if is_appended and self.bounds[1].elements == self.indices.dims else None
+        )
+
+    @property
     def ends_with_indices(self) -> bool:
-        last = self.bounds.inputs[-1] if self.bounds.op == "Concat" else ABSENT
-        return len(self.bounds.inputs) == 2 and last.elements == self.indices.dims
+        array = self.bounds.array
+        return bool(self.offsets) if array is None else (int(array[-1]),) == self.indices.dims
 
     def emit(self, editor: Editor, kind: str, **attributes: int) -> Term:
-        offsets = self.bounds[0] if self.ends_with_indices else self.bounds
-        attributes |= {} if self.ends_with_indices else {"include_last_offset": 1}
-        inputs = [self.table, self.indices, offsets, self.weights]
+        attributes |= {} if self.offsets else {"include_last_offset": 1}
+        inputs = [self.table, self.indices, self.offsets or self.bounds, self.weights]
         return editor.ours("EmbeddingBag", *inputs, reduction=kind, **attributes)
 
 
@@ -133,21 +141,24 @@ class _While:
 
 def _as_while(editor: Editor, loop: Term) -> _While | None:
     """The default exporter's loop, whose output `loop` is the state's last value."""
-    if loop.op != "Loop" or loop[0] or len(loop.inputs) != 4 or loop[1].op != "Less":
+    if loop.op != "Loop" or loop[0] or len(loop.inputs) != 4:
         return None
     body, kept = loop.get("body"), loop.value.index()
+    if kept not in (0, 1):
+        return None
     carried = [editor.terms[value] for value in body.inputs[2:]]
     goes_on, *updates = (editor.terms[value] for value in body.outputs)
-    if kept not in (0, 1) or carried[1 - kept].elements is None:
-        return None
-    (start, stop), counter = loop[1].inputs, carried[1 - kept]
-    if counter.shape != () or stop.elements is None or not start.equals(loop[3 - kept]):
+    start, counter, stop = loop[3 - kept], carried[1 - kept], goes_on[1]
+    if goes_on.op != "Less" or None in (start.elements, counter.elements, stop.elements):
         return None
     (index,) = counter.sizes
-    test = integers(index + 1) < integers(*stop.sizes)
-    if updates[1 - kept].elements != (index + 1,) or not test.match(editor, goes_on):
+    if not goes_on[0].elements == updates[1 - kept].elements == (index + 1,):
         return None
-    return _While(index, start, stop, loop[2 + kept], carried[kept], updates[kept])
+    # With static sizes the exporter has already worked out the first test.
+    always_starts = loop[1].fill == 1 and is_natural(stop.sizes[0] - start.sizes[0] - 1)
+    if always_starts or (_is(start) < _is(stop)).match(editor, loop[1]):
+        return _While(index, start, stop, loop[2 + kept], carried[kept], updates[kept])
+    return None
 
 
 def _is(term: Term) -> Pattern:
@@ -222,10 +233,12 @@ def _rows_of(editor: Editor, bag: Term) -> Term:
     return bag[0]
 
 
-@rule(TITLE, "ConcatFromSequence")
+@rule(TITLE, "Cast ConcatFromSequence")
 def default_loop(editor: Editor, term: Term) -> Term | None:
-    loop = _as_while(editor, term[0])
-    if loop is None or term.get("axis") != 0 or term.get("new_axis") or loop.start.fill != 0:
+    """A table of another type than float32 is cast to it before the loop, and back after."""
+    joined = term[0] if term.op == "Cast" else term
+    loop = _as_while(editor, joined[0]) if joined.op == "ConcatFromSequence" else None
+    if loop is None or joined.get("axis") != 0 or joined.get("new_axis") or loop.start.fill != 0:
         return None
     appends = op.SequenceInsert(_is(loop.state), choice(ANY, 0, ANY))
     if loop.initial.op != "SequenceEmpty" or not appends.match(editor, loop.update):
@@ -234,7 +247,10 @@ def default_loop(editor: Editor, term: Term) -> Term | None:
     source = _rows_of(editor, bag)
     if source.depth > term.depth or source.dtype not in FLOATS:
         return None
-    parts = _split(editor, source)
+    is_cast = term.op == "Cast" == source.op and source[0].dtype == term.dtype in FLOATS
+    if term.op == "Cast" and not (is_cast and source.dtype == DataType.FLOAT):
+        return None
+    parts = _split(editor, source[0] if is_cast else source)
     if parts is None or editor.branch(bag, "then_branch").shape != (1, *source.dims[1:]):
         return None
     known = Match(editor, {rows: source, table: parts[0], indices: parts[1]})
