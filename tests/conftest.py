@@ -3,11 +3,11 @@
 import os
 from functools import cache
 
-import onnxruntime as ort
 import pytest
 from hypothesis import HealthCheck, settings
 
 from ort_ext.library import describe
+from ort_ext.providers import cuda_status
 from tests.support.backends import CUDA, Backend
 
 settings.register_profile(
@@ -24,7 +24,7 @@ MARKERS = [
     "large: big inputs, too slow for an emulated build",
     "slow: takes minutes or many gigabytes, and runs only when -m names it",
 ]
-shared_backend = cache(Backend)
+shared_backend, shared_cuda_status = cache(Backend), cache(cuda_status)
 
 
 def pytest_addoption(parser):
@@ -63,8 +63,8 @@ def backend(request):
         return request.getfixturevalue("cpu")
     if request.param != "cuda":
         return shared_backend(instruction_set=request.param)
-    if CUDA not in ort.get_available_providers():
-        pytest.skip("needs onnxruntime-gpu and a GPU")
+    if shared_cuda_status().startswith("not"):
+        pytest.skip(f"CUDA is {shared_cuda_status()}")
     return shared_backend(provider=CUDA)
 
 
