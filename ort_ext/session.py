@@ -41,7 +41,8 @@ def create_session(
     Warns:
         ExportFaultWarning: The model bears the mark of an exporter's known fault.
     """
-    given_options, options = options, register(options)
+    are_callers_options = options is not None
+    options = register(options)
     start = functools.partial(
         _start, options=options, providers=default_providers() if providers is None else providers
     )
@@ -65,7 +66,7 @@ def create_session(
             return start(content)
         finally:
             # Left there, it would give this model's weights to the caller's next model.
-            if options is given_options:
+            if are_callers_options:
                 options.add_session_config_entry(_WEIGHTS_FOLDER, "")
     # The runtime takes a model over 2 GiB only with its weights in a file.
     with tempfile.TemporaryDirectory(prefix="ort-ext-") as temporary:
