@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.numpy_helper import from_array
 
 from tests.support.arrays import normal, segment_ids
 from tests.support.calls import Call
@@ -67,6 +68,7 @@ REFUSALS = [
     (Call("EmbeddingBag", X, ROWS, [0, -1]), "offsets[1]", -1),
     (Call("EmbeddingBag", X, ROWS, [0, 5]), "offsets[1]", 5),
     (Call("EmbeddingBag", X, ROWS, [0, 5], include_last_offset=1), "offsets[1]", 5),
+    (Call("EmbeddingBag", X, ROWS, np.int64([]), include_last_offset=1), "offsets", "[0]"),
     (Call("EmbeddingBag", X, ROWS, [[0, 2]]), "offsets", "[1, 2]"),
     (Call("EmbeddingBag", X, ROWS, [0], floats(3)), "weights", "[3]"),
     (Call("EmbeddingBag", X, ROWS, [0], padding_idx=4), "padding_idx", 4),
@@ -107,7 +109,13 @@ def test_error_names_the_cause(backend, refusal):
 
 @pytest.mark.parametrize(
     ("op", "attribute", "value"),
-    [("Elu", "alpha", 2), ("Sparsemax", "axis", 0.0), ("SegmentReduce", "reduction", 1)],
+    [
+        ("Elu", "alpha", 2),
+        ("Elu", "alpha", [2.0]),
+        ("Elu", "alpha", from_array(floats())),
+        ("Sparsemax", "axis", 0.0),
+        ("SegmentReduce", "reduction", 1),
+    ],
 )
 def test_an_attribute_of_the_wrong_type_is_not_taken_for_a_missing_one(cpu, op, attribute, value):
     Call(op, *sample(op).inputs, **{attribute: value}).check_refused(cpu, attribute)

@@ -73,3 +73,7 @@ def test_every_length(backend):
     x, y = (numbers(140, dtype, seed) for seed, dtype in enumerate(CODE_TYPES))
     for start in range(141):
         quantized_add(x[start:], y[start:]).check(backend)
+
+
+def test_a_range_too_wide_for_float32_is_refused(backend):
+    quantized_add(np.uint8(1), np.uint8(2), (0, 1e37)).check_refused(backend, "max_z")

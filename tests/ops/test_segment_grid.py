@@ -29,6 +29,8 @@ MEDIUM = [
     Layout(2049, 5000, (2,)),
     Layout(4099, 70, ()),
     Layout(700, 20, (2, 65)),
+    Layout(600, 40_000, ()),
+    Layout(600, 9000, (5,)),
 ]
 LARGE = [
     Layout(70_001, 50, ()),
@@ -42,6 +44,8 @@ LARGE = [
     Layout(5003, 700, (130,)),
     Layout(1501, 150, (600,)),
 ]
+PLAIN = {"dtype": np.float32, "reduction": "sum", "negative_ids": "error"}
+LAYOUTS = [*MEDIUM, *(pytest.param(layout, marks=pytest.mark.large) for layout in LARGE)]
 
 
 def seed_of(*choices):
@@ -112,8 +116,7 @@ def test_large_inputs_give_the_same_right_bits_on_any_thread_count(backend, op, 
     seed = seed_of(op, layout, pattern)
     if op == "SegmentReduce":
         # Float sums show any change in the order of additions.
-        given = {"dtype": np.float32, "reduction": "sum", "negative_ids": "error"}
-        call = segment_call(op, pattern, layout, seed, **given)
+        call = segment_call(op, pattern, layout, seed, **PLAIN)
     else:
         turn = LARGE.index(layout) + ID_PATTERNS.index(pattern)
         call = segment_call(SEGMENT_OPERATORS[turn % 4], pattern, layout, seed)
@@ -130,3 +133,38 @@ def test_ids_that_are_sorted_but_for_one_place(backend, size, width):
     for place in sorted(places):
         ids = np.roll(ascending, place)
         Call("SegmentReduce", data, ids).check(backend)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS, ids=str)
+def test_every_strategy_refuses_a_bad_id_or_index(backend, layout):
+    given = {"counted": True, "gathers": True, "index_type": np.int64, **PLAIN}
+    good = segment_call("SegmentReduce", "uniform", layout, 0, **given)
+    place, rows = layout.messages * 2 // 3, len(good.inputs[0])
+    for position, name, value in ((1, "segment_ids", layout.segments), (3, "indices", rows)):
+        inputs = list(good.inputs)
+        inputs[position] = np.where(np.arange(layout.messages) == place, value, inputs[position])
+        bad = Call(good.op, *inputs, **good.attributes)
+        bad.check_refused(backend, f"{name}[{place}]", value, threads=2)
+
+
+@pytest.mark.parametrize("layout", MEDIUM, ids=str)
+@pytest.mark.parametrize("pattern", ["uniform", "one_out_of_order"])
+def test_scatter_into_its_own_base(backend, pattern, layout):
+    call = segment_call("ScatterReduce", pattern, layout, 0, **PLAIN)
+    state = call.inputs[0].copy()
+    backend.run_into(state, call.op, state, *call.inputs[1:], **call.attributes)
+    call.check_outputs([state])
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("reduction", ["sum", "prod", "mean"])
+@pytest.mark.parametrize(("dtype", "width"), [(np.float32, 1), (np.float16, 3), (np.float64, 21)])
+def test_a_few_messages_into_an_output_larger_than_the_cache(backend, dtype, width, reduction):
+    count, data = 36_000_000 // (width * np.dtype(dtype).itemsize), normal((300, width), dtype)
+    used = np.linspace(0, count - 1, 100).astype(np.int64)
+    for ranks in (np.arange(300) // 3, np.arange(300) % 100):
+        out = np.full(1 + count * width, 7, dtype)[1:].reshape(count, width)
+        backend.run_into(out, "SegmentReduce", data, used[ranks], threads=2, reduction=reduction)
+        Call("SegmentReduce", data, ranks, reduction=reduction).check_outputs([out[used]])
+        out[used] = empty = dtype(reduction == "prod")
+        assert np.all(out.view(f"u{out.itemsize}") == empty.view(f"u{out.itemsize}"))
