@@ -8,6 +8,7 @@ import argparse
 import ctypes
 import statistics
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ from tests.support.calls import Call
 
 COPY_SHARE_GOAL = 0.9
 GATHER_RATIO_GOAL = 2.0
+DISAGREES = "DISAGREES"
 TENSOR_BYTES = 1 << 28  # Several times any cache.
 
 
@@ -149,8 +151,8 @@ class Timer:
             torch.cuda.synchronize()
 
 
-def _row(case: Case, timer: Timer, copy_rate: float) -> tuple[str, bool]:
-    """A line of the table, and whether the case meets its goal."""
+def _row(case: Case, timer: Timer, copy_rate: float) -> tuple[str, str]:
+    """A line of the table, and its verdict."""
     outputs, seconds = timer.ours(case.call)
     share = sum(array.nbytes for array in [*case.call.inputs, *outputs]) / seconds / copy_rate
     line, met = f"{case.name:<44}{seconds * 1e6:>9.1f}{share:>9.0%}", share >= case.copy_share_goal
@@ -158,14 +160,14 @@ def _row(case: Case, timer: Timer, copy_rate: float) -> tuple[str, bool]:
         run = partial(case.peer, *map(timer.tensor, case.call.inputs))
         tolerance = {"float16": 2e-2, "bfloat16": 0.2}.get(outputs[0].dtype.name, 1e-3)
         if problem := disagreement(_sample(outputs), run().cpu(), tolerance):
-            raise SystemExit(f"{case.name}: PyTorch {problem}")
+            return f"{case.name}: PyTorch {problem}", DISAGREES
         theirs = timer.peer(run)
         line += f"{theirs * 1e6:>10.1f}{theirs / seconds:>8.2f}"
         met &= theirs / seconds >= case.ratio_goal
-    return line, met
+    return line, "ok" if met else "misses its goal"
 
 
-def main() -> None:
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("library", help="libort_ext_cuda_device.so")
     parser.add_argument(
@@ -183,14 +185,15 @@ def main() -> None:
     card = "Emulated: no figure counts" if arguments.emulated else torch.cuda.get_device_name()
     print(f"{card}. A copy reads and writes {copy_rate / 1e9:.0f} GB/s.")
     print(f"{'':<44}{'ours, us':>9}{'of copy':>9}{'torch, us':>10}{'ratio':>8}")
-    misses = 0
+    verdicts: Counter[str] = Counter()
     for group in (_elementwise, _segments, _others):
         for case in group(size):
-            line, met = _row(case, timer, copy_rate)
-            print(line if met else f"{line:<80}  misses its goal", flush=True)
-            misses += not met
-    print(f"{misses} cases miss their goal.")
+            line, verdict = _row(case, timer, copy_rate)
+            print(f"{line:<82}{verdict}", flush=True)
+            verdicts[verdict] += 1
+    print(", ".join(f"{verdict}: {count}" for verdict, count in verdicts.items()))
+    return 1 if DISAGREES in verdicts else 0
 
 
 if __name__ == "__main__":
-    main()
+    raise SystemExit(main())

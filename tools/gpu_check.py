@@ -34,7 +34,8 @@ class Check:
     def step(self, name: str, *command: str | Path) -> bool:
         """Run the command into a log, and print the log's end if it fails."""
         log, start = self.logs / f"{name}.log", time.monotonic()
-        environment = os.environ | {"PYTHONPATH": str(self.build / "site")}
+        search = [str(self.build / "site"), os.environ.get("PYTHONPATH", ".")]
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(search)}
         with log.open("w") as file:
             code = subprocess.call(command, stdout=file, stderr=file, cwd=ROOT, env=environment)
         ending = log.read_text(errors="replace").splitlines()[-30 if code else -1 :]
