@@ -152,12 +152,13 @@ def embedding_bag(
     table, indices, offsets, weights=None, reduction="sum", include_last_offset=0, padding_idx=None
 ):
     require(table.ndim >= 1 and indices.ndim == 1 and offsets.ndim == 1)
+    require(len(offsets) > 0 or include_last_offset != 1)
     if include_last_offset not in (0, 1) or (len(offsets) == 0 and len(indices) > 0):
         raise Unspecified
     bounds = offsets.astype(np.int64)
     require(np.all((bounds >= 0) & (bounds <= len(indices))))
     bounds = bounds if include_last_offset else np.append(bounds, len(indices))
-    require(len(bounds) > 0 and bounds[0] == 0 and np.all(np.diff(bounds) >= 0))
+    require(bounds[0] == 0 and np.all(np.diff(bounds) >= 0))
     left_over = indices[bounds[-1] :]
     if np.any((left_over >= len(table)) | (left_over < -len(table))):
         raise Unspecified
