@@ -1,6 +1,7 @@
 """Real exports: each gets our operators and gives the same results."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import onnx
@@ -58,6 +59,12 @@ def look_up(table, name):
     return next(value for pattern, value in table.items() if re.search(pattern, name))
 
 
+def float32_operators(name):
+    """The gated and attention layers also add two lookups of narrow rows."""
+    lookups = ["ScatterReduce", "SegmentReduce"] * ("gat" in name)
+    return Counter(look_up(OPERATORS, name)) + Counter(lookups)
+
+
 def load(name):
     return onnx.load(EXPORTS / f"{name}.onnx")
 
@@ -101,7 +108,7 @@ def samples(name, model):
 def test_export_gets_our_operators_and_keeps_its_results(name):
     model = load(name)
     result, report = check(model, *samples(name, model))
-    assert report.operators == look_up(OPERATORS, name)
+    assert report.operators == float32_operators(name)
     assert not report.left
     if report.operators:
         slow = {"Loop", "NonZero", "GatherND", "ScatterND", "TopK", "Sin"}
@@ -129,7 +136,7 @@ def test_recorded_shapes_and_operand_order_do_not_matter(name):
             if node.op_type in ("Add", "Mul", "Max", "Equal", "Or"):
                 node.input.reverse()
     result, report = optimize_with_report(model)
-    assert report.operators == look_up(OPERATORS, name)
+    assert report.operators == float32_operators(name)
     feeds = make_feeds(name, model, 13, 60)
     assert_close(our_session(result).run(None, feeds), stock_session(model).run(None, feeds))
 

@@ -306,10 +306,43 @@ def test_sum_then_add(addend):
     assert ("Add" in op_counts(result)) == (addend == "row")
 
 
-def test_add_moves_into_a_gemm_whatever_its_beta():
+@pytest.mark.parametrize(
+    ("attributes", "after", "separated"),
+    [("alpha = 2.0, transB = 1", "Neg", True), ("beta = 2.0", "Neg", False), ("", "Relu", False)],
+)
+def test_bias_leaves_only_a_gemm_that_has_no_activation(attributes, after, separated):
     model = rows(
-        's = ScatterElements<reduction = "add">(x, index, u)'
-        "p = Gemm<alpha = 2.0, beta = 0.0, transB = 1>(x, w)  y = Add(s, p)",
-        w=floats(3, 3),
+        's = ScatterElements<reduction = "add">(x, index, u)  wide = MatMul(s, lift)'
+        f"g = Gemm{attributes and f'<{attributes}>'}(wide, w, bias)  y = {after}(g)",
+        ROWS.replace("float[N, 3] y", "float[N, 64] y"),
+        lift=floats(3, 64),
+        w=floats(64, 64),
+        bias=floats(64),
     )
-    assert op_counts(check(model, *samples())[0]) == {"*ScatterReduce": 1, "Gemm": 1}
+    assert ("Add" in op_counts(check(model, *samples())[0])) == separated
+
+
+@pytest.mark.parametrize("length", ["E", "K"])
+def test_sum_of_two_lookups(length):
+    model = rows(
+        's = ScatterElements<reduction = "max">(x, index, u)'
+        "a = Gather(s, i)  b = Gather(x, j)  y = Add(a, b)",
+        f"(float[N, 3] x, int64[E] i, float[E, 3] u, int64[{length}] j) => (float[E, 3] y)",
+    )
+    feeds = [each | {"j": ~each["i"] if length == "E" else np.array([0])} for each in samples()]
+    assert ("Add" in op_counts(check(model, *feeds)[0])) == (length == "K")
+
+
+@pytest.mark.parametrize(
+    ("shape", "replaced"), [((1, 3, 2), True), ((3, 2), True), ((1, 1, 2), False), ((3, 1), False)]
+)
+def test_dot_product_for_each_head(shape, replaced):
+    model = rows(
+        's = ScatterElements<reduction = "add">(x, index, u)  wide = MatMul(s, lift)'
+        "h = Reshape(wide, heads)  p = Mul(a, h)  y = ReduceSum<keepdims = 0>(p, last)",
+        lift=floats(3, 6),
+        heads=[-1, 3, 2],
+        a=floats(*shape),
+        last=[2],
+    )
+    assert ("ReduceSum" not in op_counts(check(model, *samples())[0])) == replaced

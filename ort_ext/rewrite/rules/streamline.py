@@ -1,16 +1,18 @@
-"""Faster standard operators for what is left around the segment operators."""
+"""Faster forms of what is left around the segment operators."""
 
 from __future__ import annotations
 
+import numpy as np
 from onnx_ir import DataType
 
 from ort_ext.rewrite.analysis.layout import permutation
-from ort_ext.rewrite.analysis.sizes import origins
+from ort_ext.rewrite.analysis.sizes import origins, product
 from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import ANY, op, variable
+from ort_ext.rewrite.patterns import ANY, op, reduction, variable
 from ort_ext.rewrite.rule import Stage, rule
-from ort_ext.rewrite.rules.views import gathered_rows
+from ort_ext.rewrite.rules.reduction import Reduction
+from ort_ext.rewrite.rules.views import counting, gathered_rows
 
 
 @rule("Size read from where it arose", "Shape Size", Stage.STREAMLINE)
@@ -52,13 +54,62 @@ def quicker_indexing(editor: Editor, term: Term) -> Term | None:
     return found and (_take(editor, *found, axis=0) or editor.op("Gather", *found))
 
 
-@rule("Add after Gemm", "Add", Stage.STREAMLINE)
-def add_within_gemm(editor: Editor, term: Term) -> Term | None:
-    """Saves a pass, and lets the runtime fuse the activation that follows."""
-    for product, addend in (term.inputs, term.inputs[::-1]):
-        is_bare = product.op == "Gemm" and not product[2] and product is not addend
-        same_shape = product.shape is not None and product.shape == addend.shape
-        if is_bare and same_shape and not product.static and editor.is_private([product], term):
-            attributes = product.attributes | {"beta": 1.0}
-            return editor.op("Gemm", product[0], product[1], addend, **attributes)
-    return None
+# Each limit is where the rule stopped paying in measurements.
+_NARROW_ROW = 8
+_WIDE_ROW = 64
+_MAX_HEADS = 16
+_FUSED_WITH_GEMM = frozenset(
+    ["Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softsign", "Tanh", "ThresholdedRelu"]
+)
+
+
+@rule("Sum of two lookups of narrow rows", "Add", Stage.STREAMLINE)
+def add_lookups(editor: Editor, term: Term) -> Term | None:
+    """`a[i] + b[j]`, as in attention scores, is two sums over segments of one message each."""
+    left, right = (gathered_rows(editor, operand) for operand in term.inputs)
+    if not (left and right) or term.dtype != DataType.FLOAT or term[0].dims != term[1].dims:
+        return None
+    width = product(term.dims[1:])
+    if term.rank < 2 or not isinstance(width, int) or width > _NARROW_ROW:
+        return None
+    if term[0].static or term[1].static or not editor.is_private(term.inputs, term):
+        return None
+    each = Reduction(left[0], counting(editor, term.dims[0]), "sum", "error", indices=left[1])
+    first = each.emit(editor, count=editor.sizes(term.dims[:1]))
+    return each.emit(editor, base=first, data=right[0], indices=right[1])
+
+
+heads = variable(ANY.where(lambda term, _: term.rank == 3))
+directions = variable(ANY.where(lambda term, _: term.array is not None))
+HEADWISE_DOT = reduction("ReduceSum", heads * directions, axis=-1, keepdims=0)
+
+
+@rule("Dot product for each head", "ReduceSum", Stage.STREAMLINE)
+def headwise_dot(editor: Editor, term: Term) -> Term | None:
+    """One pass by a block-diagonal matrix, in place of two and a stored product."""
+    match = HEADWISE_DOT.match(editor, term)
+    if match is None or term.dtype != DataType.FLOAT or not match.is_private(term):
+        return None
+    rows, count, width = match[heads].dims
+    if not (isinstance(count, int) and isinstance(width, int) and 0 < count <= _MAX_HEADS):
+        return None
+    if match[directions].dims not in [(1, count, width), (count, width)] or not width:
+        return None
+    blocks = np.eye(count)[:, None, :] * np.asarray(match[directions].array).reshape(
+        count, width, 1
+    )
+    matrix = editor.constant(blocks.reshape(count * width, count), term.dtype)
+    return editor.op("MatMul", editor.reshape(match[heads], [rows, count * width]), matrix)
+
+
+@rule("Bias of a Gemm with no activation", "Gemm", Stage.STREAMLINE)
+def separate_bias(editor: Editor, term: Term) -> Term | None:
+    """Gemm first fills its output with the bias on one thread, where Add uses them all."""
+    bias = term[2]
+    if not bias or len(bias.shape or ()) != 1 or term.get("beta", 1) != 1:
+        return None
+    is_wide = isinstance(bias.dims[0], int) and bias.dims[0] >= _WIDE_ROW
+    is_fused = any(node.op_type in _FUSED_WITH_GEMM for node in term.value.consumers())
+    if is_fused or not is_wide or term.dtype != DataType.FLOAT:
+        return None
+    return editor.op("Add", editor.op("Gemm", term[0], term[1], **term.attributes), bias)

@@ -58,7 +58,8 @@ def with_rank(editor: Editor, term: Term, rank: int) -> Term:
     return editor.op("Unsqueeze", term, editor.constant(range(rank - term.rank)))
 
 
-def _range(editor: Editor, size: Size) -> Term:
+def counting(editor: Editor, size: Size) -> Term:
+    """0, 1, ... up to `size`."""
     limit = editor.reshape(editor.sizes([size]), [])
     return editor.op("Range", editor.constant(0), limit, editor.constant(1))
 
@@ -71,14 +72,14 @@ def merged_index(editor: Editor, outer: Term, inner: Term, size: Size) -> Term:
 
 def checked_index(editor: Editor, index: Term, size: Size) -> Term:
     """Gathering from a range wraps negative indices and refuses those out of bounds."""
-    return editor.op("Gather", _range(editor, size), index)
+    return editor.op("Gather", counting(editor, size), index)
 
 
 def in_every_block(editor: Editor, ids: Term, dims: Sequence[Size]) -> Term:
     """The ids along the last of `dims`, repeated for each position in the others, once merged."""
     if (blocks := product(dims[:-1])) == 1:
         return ids
-    column = editor.op("Unsqueeze", _range(editor, blocks), editor.constant([1]))
+    column = editor.op("Unsqueeze", counting(editor, blocks), editor.constant([1]))
     return editor.flatten(merged_index(editor, column, ids, dims[-1]))
 
 
