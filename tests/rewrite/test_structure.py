@@ -110,6 +110,14 @@ def test_malformed_node_is_left_for_the_runtime_to_refuse():
     check_left_alone(parse(signature, body), "breaks ONNX's rules")
 
 
+def test_sizes_stay_small_in_a_deep_graph():
+    """Each block would otherwise double the polynomial, or nest a broadcast one level deeper."""
+    block = "c{0} = Concat<axis = 0>(x{0}, x0)  s{0} = Shape(c{0})  t{0} = Tile(c{0}, s{0})"
+    body = "".join(f"{block.format(n)}  x{n + 1} = Add(t{n}, x0)\n" for n in range(600))
+    model = parse("(float[N] x0) => (float[?] y)", f"{body}  t = Tanh(x600)  y = Mul(x600, t)")
+    assert optimize_with_report(model)[1].operators == {"Lisht": 1}
+
+
 def test_metadata_is_kept():
     model = parse(VECTOR, f"{LISHT}  unused = Neg(x)")
     model.doc_string, model.producer_name, model.model_version = "Déjà vu", "someone", 7

@@ -14,7 +14,7 @@ from ort_ext.rewrite.analysis.sizes import (
     broadcast_shapes,
     divide,
     is_natural,
-    origins,
+    is_small,
     parts,
     product,
 )
@@ -101,7 +101,7 @@ def _elementwise(t: Term) -> Term | None:
         for kept, other in [(t[0], t[1]), (t[1], t[0])][: 1 + commutes]:
             if other.fill == neutral and other.broadcasts_into(kept):
                 return kept
-    t.shape = broadcast_shapes(*(operand.dims for operand in t.inputs))
+    set_shape(t, broadcast_shapes(*(operand.dims for operand in t.inputs)))
     if t.dtype in FLOATS and t.op in _ON_FLOATS:
         if t[0].fill is not None and t[1].fill is not None:
             with np.errstate(all="ignore"):
@@ -117,13 +117,8 @@ def _compute_elements(t: Term) -> None:
         operands = [x.sizes if len(x.sizes) == count else x.sizes * count for x in t.inputs]
         results = [size for size in map(_ON_SIZES[t.op], *operands) if size is not None]
         exact = t.dtype == DataType.BOOL or all(_fits(size, t.dtype) for size in results)
-        if exact and len(results) == count and all(map(_is_small, results)):
+        if exact and len(results) == count and all(map(is_small, results)):
             t.elements = tuple(results)
-
-
-def _is_small(size: Size) -> bool:
-    """Keeps long chains of integer arithmetic from growing polynomials without end."""
-    return len(origins(size)) <= 16 and all(abs(n) < 2**63 for _, n in parts(size))
 
 
 @infers("ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum")

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import onnx
 import onnx_ir as ir
 
-from ort_ext.rewrite.analysis.sizes import Size, Symbol, unknown
+from ort_ext.rewrite.analysis.sizes import Size, Symbol, is_small, unknown
 from ort_ext.rewrite.analysis.terms import Term
 
 # A step fills in what it can prove of a term, or returns an earlier term that equals it.
@@ -36,7 +36,8 @@ def infers(ops: str) -> Callable[[Step], Step]:
 def set_shape(term: Term, dims: Iterable[Size | None]) -> None:
     """Sets the shape, with a new symbol for each unknown size."""
     term.shape = tuple(
-        unknown(Symbol(term, axis)) if size is None else size for axis, size in enumerate(dims)
+        size if size is not None and is_small(size) else unknown(Symbol(term, axis))
+        for axis, size in enumerate(dims)
     )
 
 

@@ -129,7 +129,7 @@ def _expand(t: Term) -> Term | None:
     source = t[0]
     t.computed_fill = source.fill
     if t[1].elements is not None:
-        t.shape = broadcast_shapes(source.dims, t[1].elements)
+        set_shape(t, broadcast_shapes(source.dims, t[1].elements))
     else:
         rank = max(source.rank, len(_requested(t[1])))
         dims = [*[1] * (rank - source.rank), *source.dims]

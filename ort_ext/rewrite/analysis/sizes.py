@@ -93,6 +93,13 @@ def origins(size: Size) -> list[Term]:
     return found
 
 
+def is_small(size: Size) -> bool:
+    """Larger ones give way to a new symbol, so that a deep graph takes linear time."""
+    if isinstance(size, int):
+        return True
+    return len(origins(size)) <= 16 and all(abs(factor) < 2**63 for _, factor in size.parts)
+
+
 def is_natural(size: Size) -> bool:
     """Whether `size` can never be negative."""
     return all(n > 0 and all(s.is_length for s in monomial) for monomial, n in parts(size))
