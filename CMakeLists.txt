@@ -37,6 +37,8 @@ add_library(ort_ext_options INTERFACE)
 if(ORT_EXT_SANITIZE)
   list(APPEND cxx_options -fsanitize=${ORT_EXT_SANITIZE} -fno-sanitize-recover=all -g1 -O1)
   target_link_options(ort_ext_options INTERFACE -fsanitize=${ORT_EXT_SANITIZE})
+else()
+  target_link_options(ort_ext_options INTERFACE "LINKER:--no-undefined")
 endif()
 target_compile_options(ort_ext_options INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")
 target_include_directories(ort_ext_options INTERFACE custom_ops)
@@ -59,6 +61,9 @@ target_link_libraries(ort_ext PRIVATE ort_ext_common)
 # the instructions for our functions alone, so shared inline code runs on every machine.
 file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS custom_ops/cpu/*.cc)
 list(FILTER cpu_sources EXCLUDE REGEX "/dispatch.cc$")
+# Interleaves the long dependency chains of neighbouring vectors, which GCC otherwise leaves apart.
+set_source_files_properties(custom_ops/cpu/activations.cc PROPERTIES COMPILE_OPTIONS
+  "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
 foreach(isa IN LISTS ORT_EXT_ISAS)
   if(NOT isa IN_LIST all_isas)
     message(FATAL_ERROR "ORT_EXT_ISAS holds ${isa}, but may hold only ${all_isas}")
@@ -73,6 +78,6 @@ foreach(isa IN LISTS ORT_EXT_ISAS)
   target_compile_definitions(ort_ext PRIVATE ORT_EXT_WITH_${upper})
 endforeach()
 
-include(cmake/cuda.cmake OPTIONAL)
+include(cmake/cuda.cmake)
 
 install(TARGETS ort_ext LIBRARY DESTINATION $<IF:$<BOOL:${SKBUILD}>,ort_ext,lib>)

@@ -16,7 +16,8 @@ from benchmarks.harness import Case, Contest, Run, Settings
 from benchmarks.runtime import Array, make_array, negation, nodes_call, session_call
 from ort_ext.schema import SCHEMAS
 
-SIZES = (1_024, 100_096, 1 << 20, 16 << 20)
+# torch.compile decides from the first size that it sees whether to use threads.
+SIZES = (1 << 20, 16 << 20, 100_096, 1_024)
 TYPES = ("float32", "float16", "bfloat16", "float64")
 CHANNELS = 64
 

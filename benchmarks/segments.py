@@ -15,7 +15,7 @@ from benchmarks.runtime import Array, aligned, make_array, nodes_call, read_and_
 from ort_ext import ops
 
 WIDTHS = (1, 3, 16, 64, 100, 512)
-MESSAGES = (100, 10_000, 500_000, 10_000_000)
+MESSAGES = (500_000, 10_000_000, 10_000, 100)  # A large one first, so torch.compile uses threads.
 DISTRIBUTIONS = ("sorted", "uniform", "power-law", "one huge", "mostly empty")
 MAX_ELEMENTS = 160_000_000
 Peers = dict[str, Callable[[], Run]]

@@ -1,20 +1,18 @@
 // Brings Sparsemax's rows, along any axis, into one of the two layouts of sparsemax_rows.h.
 #include "ops/sparsemax.h"
 
-#include <cstring>
-
 #include "cpu/kernels.h"
 #include "cpu/sparsemax_rows.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
-constexpr int64_t kTaskElements = 8 << 10;
+constexpr int64_t kTaskElements = 16 << 10;
 constexpr int64_t kShortRow = 32;  // Up to here, reducing across lanes would be most of the work.
 constexpr int64_t kTileRow = 256;  // The longest row that a tile on the stack holds.
 constexpr int64_t kMaxStridedTasks = 32;
 
-template <class T, template <class, bool> class Function>
+template <class T, template <class> class Function>
 class Rows {
  public:
   Rows(Context& context, SparsemaxPlan plan, T* out)
@@ -29,18 +27,18 @@ class Rows {
   void run() const {
     if (length_ <= (inner_ == 1 ? kShortRow : kTileRow)) return run_tiles();
     if (inner_ > 1) return run_strided();
-    context_.parallel_for_ranges(rows_, divide_up(kTaskElements, length_),
-                                 [&](int64_t begin, int64_t end) {
-                                   for (int64_t row = begin; row < end; ++row) {
-                                     Inputs at = inputs_;
-                                     for (const T*& input : at) input += row * length_;
-                                     Function<T, true>::apply(at, length_, out_ + row * length_);
-                                   }
-                                 });
+    context_.parallel_for_ranges(
+        rows_, divide_up(kTaskElements, length_), [&](int64_t begin, int64_t end) {
+          Inputs at = inputs_;
+          for (const T*& input : at) input += begin * length_;
+          Function<T>::rows(at, end - begin, length_, length_, out_ + begin * length_);
+        });
   }
 
  private:
-  static constexpr size_t kInputs = Function<T, true>::kInputs;
+  static constexpr size_t kInputs = Function<T>::kInputs;
+  using Number = Compute<T>;
+  using V = VectorOf<T>;
   static constexpr int kLanes = VectorOf<T>::kLanes;
   using Inputs = std::array<const T*, kInputs>;
 
@@ -57,6 +55,11 @@ class Rows {
   Group group(int64_t index) const {
     const int64_t first = index * kLanes;
     Group group = {{}, static_cast<int>(std::min<int64_t>(kLanes, rows_ - first))};
+    if (inner_ == 1) {
+      for (int lane = 0; lane < kLanes; ++lane)
+        group.starts[lane] = (first + std::min(lane, group.size - 1)) * length_;
+      return group;
+    }
     int64_t column = first % inner_, start = (first - column) * length_ + column;
     for (int lane = 0; lane < kLanes; ++lane) {
       group.starts[lane] = start;
@@ -67,45 +70,61 @@ class Rows {
     return group;
   }
 
-  // Calls move(place in the tensor, place in a tile, bytes) so as to cover the group.
-  template <class Move>
-  HWY_INLINE void for_each_in_tile(const Group& group, Move move) const {
+  // Up to a square past the tile's end is written.
+  void read_tile(const T* from, const Group& rows, Number* tile) const {
     const int64_t length = length_, inner = inner_;
-    if (group.is_adjacent()) {
-      for (int64_t j = 0; j < length; ++j)
-        move(group.starts[0] + j * inner, j * kLanes, kLanes * sizeof(T));
-      return;
+    for (int64_t j = 0; j < length; j += inner == 1 ? kLanes : 1) {
+      if (inner == 1) {
+        const int64_t count = std::min<int64_t>(kLanes, length - j);
+        rows_to_tile<V>([&](int lane)
+                            HWY_ATTR { return load_first<V>(from + rows.starts[lane] + j, count); },
+                        tile + j * kLanes);
+      } else if (rows.is_adjacent()) {
+        store(load<V>(from + rows.starts[0] + j * inner), tile + j * kLanes);
+      } else {
+        T picked[kLanes];
+        for (int lane = 0; lane < kLanes; ++lane)
+          picked[lane] = from[rows.starts[lane] + j * inner];
+        store(load<V>(picked), tile + j * kLanes);
+      }
     }
-    for (int64_t j = 0; j < length; ++j) {
-#pragma GCC unroll 16
-      for (int lane = 0; lane < kLanes; ++lane) {
-        move(group.starts[lane] + j * inner, j * kLanes + lane, sizeof(T));
+  }
+
+  void write_tile(const Number* tile, const Group& rows) const {
+    const int64_t length = length_, inner = inner_;
+    T* to = out_;
+    for (int64_t j = 0; j < length; j += inner == 1 ? kLanes : 1) {
+      if (inner == 1) {
+        alignas(kCacheLine) Number square[kLanes * kLanes];
+        rows_to_tile<V>([&](int i) HWY_ATTR { return load<V>(tile + (j + i) * kLanes); }, square);
+        for (int lane = 0; lane < rows.size; ++lane) {
+          store_first(load<V>(square + lane * kLanes), to + rows.starts[lane] + j,
+                      std::min<int64_t>(kLanes, length - j));
+        }
+      } else if (rows.is_adjacent()) {
+        store(load<V>(tile + j * kLanes), to + rows.starts[0] + j * inner);
+      } else {
+        T values[kLanes];
+        store(load<V>(tile + j * kLanes), values);
+        for (int lane = 0; lane < rows.size; ++lane)
+          to[rows.starts[lane] + j * inner] = values[lane];
       }
     }
   }
 
   void run_tiles() const {
     const int64_t grain = divide_up(kTaskElements, length_ * kLanes);
-    context_.parallel_for_ranges(
-        divide_up(rows_, kLanes), grain, [&](int64_t begin, int64_t end) HWY_ATTR {
-          alignas(kCacheLine) T tiles[kInputs][kTileRow * kLanes];
-          for (int64_t index = begin; index < end; ++index) {
-            const Group rows = group(index);
-            Inputs at;
-            for (size_t i = 0; i < kInputs; ++i) {
-              for_each_in_tile(rows, [tile = tiles[i], from = inputs_[i]](
-                                         int64_t there, int64_t here, size_t bytes) {
-                std::memcpy(tile + here, from + there, bytes);
-              });
-              at[i] = tiles[i];
-            }
-            Function<T, false>::apply(at, length_ * kLanes, tiles[0]);
-            for_each_in_tile(
-                rows, [tile = tiles[0], to = out_](int64_t there, int64_t here, size_t bytes) {
-                  std::memcpy(to + there, tile + here, bytes);
-                });
-          }
-        });
+    context_.parallel_for_ranges(divide_up(rows_, kLanes), grain, [&](int64_t begin, int64_t end) {
+      alignas(kCacheLine) Number tiles[kInputs][kTileRow * kLanes];
+      std::array<const Number*, kInputs> inputs;
+      for (int64_t index = begin; index < end; ++index) {
+        const Group rows = group(index);
+        for (size_t i = 0; i < kInputs; ++i)
+          read_tile(inputs_[i], rows, tiles[i]), inputs[i] = tiles[i];
+        Function<Number>::tile(inputs, length_ * kLanes, tiles[0]);
+        write_tile(tiles[0], rows);
+      }
+    });
   }
 
   // Long rows are copied out a group at a time, which uses all of each cache line.
@@ -127,11 +146,9 @@ class Rows {
           for_each_element([copy = copies + i * copy_size, from = inputs_[i]](
                                int64_t there, int64_t here) { copy[here] = from[there]; });
         }
-        for (int r = 0; r < rows.size; ++r) {
-          Inputs at;
-          for (size_t i = 0; i < kInputs; ++i) at[i] = copies + i * copy_size + r * pitch;
-          Function<T, true>::apply(at, length, copies + r * pitch);
-        }
+        Inputs at;
+        for (size_t i = 0; i < kInputs; ++i) at[i] = copies + i * copy_size;
+        Function<T>::rows(at, rows.size, length, pitch, copies);
         for_each_element(
             [copies, to = out_](int64_t there, int64_t here) { to[there] = copies[here]; });
       }
@@ -144,7 +161,7 @@ class Rows {
   T* out_;
 };
 
-template <template <class, bool> class Function>
+template <template <class> class Function>
 void run(Context& context) {
   const SparsemaxPlan plan = plan_sparsemax(context);
   void* out = context.output(0, context.input(0).shape);

@@ -1,5 +1,5 @@
-// Sparsemax and its gradient on contiguous memory. With kOneRow that is a row. Without, it is a
-// tile of whole vectors, in which each lane is a row of its own.
+// Sparsemax and its gradient on contiguous memory, in two layouts: `rows` lie one after another,
+// and a `tile` is whole vectors in which each lane is a row of its own.
 #pragma once
 
 #include "cpu/memory.h"
@@ -30,39 +30,92 @@ HWY_INLINE V accurate_sum(int64_t size, Term term) {
   return sum.total;
 }
 
-template <class T, bool kOneRow>
-struct Projection {
+// Writes a square of a tile: row(lane) gives the vector that goes down that lane.
+template <class V, class Row>
+HWY_INLINE void rows_to_tile(Row row, Lane<V>* tile) {
+  V square[V::kLanes];
+#pragma GCC unroll 16
+  for (int lane = 0; lane < V::kLanes; ++lane) square[lane] = row(lane);
+  transpose(square);
+#pragma GCC unroll 16
+  for (int i = 0; i < V::kLanes; ++i) store(square[i], tile + i * V::kLanes);
+}
+
+template <class T>
+class Projection {
+ public:
   using Number = Compute<T>;
   using V = VectorOf<T>;
   static constexpr size_t kInputs = 1;
-  static constexpr int64_t kCandidates = 4096;
 
-  static void apply(std::array<const T*, kInputs> inputs, int64_t size, T* y) {
-    const T* x = inputs[0];
-    const V top = usable_maximum(maximum(x, size));
-    const V t = kOneRow ? threshold_of_row(x, size, top) : threshold_of_lanes(x, size, top);
+  // One row's search is a chain of slow steps, on few scores. So rows are searched together, one
+  // to a lane, once each is down to its few candidates.
+  static void rows(std::array<const T*, kInputs> inputs, int64_t count, int64_t length,
+                   int64_t pitch, T* out) {
+    const int64_t together = std::clamp<int64_t>(kGroupBytes / (length * sizeof(T)), 1, V::kLanes);
+    for (int64_t first = 0; first < count; first += together) {
+      const int64_t size = std::min(together, count - first);
+      const T* x = inputs[0] + first * pitch;
+      alignas(kCacheLine) Number kept[V::kLanes * kFew + kCandidates + V::kLanes];
+      Number tops[V::kLanes], starts[V::kLanes] = {};
+      int64_t counts[V::kLanes] = {};
+      for (int64_t r = 0; r < size; ++r) tops[r] = maximum<true>(x + r * pitch, length).lane0();
+      for (int64_t r = 0; r < size; ++r) {
+        V t(-1);
+        counts[r] = narrow_down(x + r * pitch, length, V(tops[r]), t, kept + r * kFew);
+        starts[r] = t.lane0();
+      }
+
+      alignas(kCacheLine) Number tile[kFew * V::kLanes];
+      const int64_t most = *std::ranges::max_element(counts);
+      for (int64_t at = 0; at < most; at += V::kLanes) {
+        const auto candidates = [&](int r) HWY_ATTR {
+          const auto used = V::first(std::max<int64_t>(counts[r] - at, 0));
+          return select(used, load<V>(kept + r * kFew + at), Maximum::identity<V>());
+        };
+        rows_to_tile<V>(candidates, tile + at * V::kLanes);
+      }
+      store(search_lanes(tile, most * V::kLanes, V(0), load<V>(starts)), starts);
+      for (int64_t r = 0; r < size; ++r) {
+        project(x + r * pitch, length, V(tops[r]), V(starts[r]), out + (first + r) * pitch);
+      }
+    }
+  }
+
+  static void tile(std::array<const T*, kInputs> inputs, int64_t size, T* out) {
+    const V top = maximum<false>(inputs[0], size);
+    project(inputs[0], size, top, search_lanes(inputs[0], size, top, V(-1)), out);
+  }
+
+ private:
+  static constexpr int64_t kFew = 48, kCandidates = 4096;
+  static constexpr int64_t kGroupBytes = 128 << 10;
+
+  HWY_INLINE static void project(const T* x, int64_t size, V top, V t, T* y) {
     for_each_vector<V>(
         size, [&](auto step) HWY_ATTR { step.store(at_least(step.load(x) - top - t, V(0)), y); });
   }
 
- private:
+  template <bool kOneRow>
   HWY_INLINE static V maximum(const T* x, int64_t size) {
     V top = Maximum::identity<V>();
+    auto nan = V::first(0);
     int64_t at = 0;
-    for (; at + 4 * V::kLanes <= size; at += 4 * V::kLanes) {
-      const auto pair = [&](int k) HWY_ATTR {
-        return Maximum::combine(load<V>(x + at + k * V::kLanes),
-                                load<V>(x + at + (k + 1) * V::kLanes));
-      };
-      top = Maximum::combine(top, Maximum::combine(pair(0), pair(2)));
+    for (; at + 2 * V::kLanes <= size; at += 2 * V::kLanes) {
+      const V a = load<V>(x + at), b = load<V>(x + at + V::kLanes);
+      top = at_least(top, at_least(a, b));
+      nan = nan | either_is_nan(a, b);
     }
     for_each_vector<V>(size - at, [&](auto step) HWY_ATTR {
-      top = Maximum::combine(top, step.load(x + at, top));
+      const V a = step.load(x + at, top);
+      top = at_least(top, a);
+      nan = nan | is_nan(a);
     });
-    return per_row<Maximum, kOneRow>(top);
+    top = select(nan, V(kInfinity<Number>), top);
+    return usable_maximum(kOneRow ? V(hn::MaxOfLanes(typename V::Tag(), top.raw)) : top);
   }
 
-  template <class Score>
+  template <bool kOneRow, class Score>
   HWY_INLINE static Excess<V> measure(const Score* x, int64_t size, V top, V t) {
     V count(0), smallest(1);
     const V total = accurate_sum<V>(size, [&](auto step) HWY_ATTR {
@@ -89,29 +142,29 @@ struct Projection {
     return count;
   }
 
-  HWY_INLINE static V threshold_of_row(const T* x, int64_t size, V top) {
-    alignas(kCacheLine) Number kept[kCandidates + V::kLanes];
-    V t(-1);
+  // Raises t until at most kFew scores exceed it, and returns how many; or 0, if t is the answer.
+  HWY_INLINE static int64_t narrow_down(const T* x, int64_t size, V top, V& t, Number* kept) {
     int64_t count = keep_above(x, size, top, t, kept);
     if (count > kCandidates) {
       for (bool fit = false; !fit;) {
-        const Excess<V> excess = measure(x, size, top, t);
+        const Excess<V> excess = measure<true>(x, size, top, t);
         fit = excess.count.lane0() <= kCandidates;
-        if (any(advance_threshold(t, excess))) return t;
+        if (any(advance_threshold(t, excess))) return 0;
       }
       count = keep_above(x, size, top, t, kept);
     }
-    while (!any(advance_threshold(t, measure(kept, count, V(0), t)))) {
-      if (count > 2 * V::kLanes) count = keep_above(kept, count, V(0), t, kept);
+    while (count > kFew) {
+      if (any(advance_threshold(t, measure<true>(kept, count, V(0), t)))) return 0;
+      count = keep_above(kept, count, V(0), t, kept);
     }
-    return t;
+    return count;
   }
 
-  HWY_INLINE static V threshold_of_lanes(const T* x, int64_t size, V top) {
-    V t(-1);
+  // A lane with no score above its t keeps it.
+  HWY_INLINE static V search_lanes(const Number* x, int64_t size, V top, V t) {
     for (auto done = V::first(0); done.count() < V::kLanes;) {
       V next = t;
-      const auto now_done = advance_threshold(next, measure(x, size, top, t));
+      const auto now_done = advance_threshold(next, measure<false>(x, size, top, t));
       t = select(done, t, next);
       done = done | now_done;
     }
@@ -119,24 +172,37 @@ struct Projection {
   }
 };
 
-template <class T, bool kOneRow>
-struct ProjectionGradient {
+template <class T>
+class ProjectionGradient {
+ public:
   using V = VectorOf<T>;
   static constexpr size_t kInputs = 2;
 
-  static void apply(std::array<const T*, kInputs> inputs, int64_t size, T* dx) {
-    const T *dy = inputs[0], *y = inputs[1];
-    V mean = mean_on_support(dy, y, size, V(1));
+  static void rows(std::array<const T*, kInputs> inputs, int64_t count, int64_t length,
+                   int64_t pitch, T* out) {
+    for (int64_t at = 0; at < count * pitch; at += pitch) {
+      apply<true>(inputs[0] + at, inputs[1] + at, length, out + at);
+    }
+  }
+
+  static void tile(std::array<const T*, kInputs> inputs, int64_t size, T* out) {
+    apply<false>(inputs[0], inputs[1], size, out);
+  }
+
+ private:
+  template <bool kOneRow>
+  static void apply(const T* dy, const T* y, int64_t size, T* dx) {
+    V mean = mean_on_support<kOneRow>(dy, y, size, V(1));
     const auto finite = magnitude(mean) < V(kInfinity<Compute<T>>);
     if (finite.count() < V::kLanes) {  // Perhaps only the sum overflowed.
-      mean = select(finite, mean, mean_on_support(dy, y, size, V(0x1p-40)) * V(0x1p40));
+      mean = select(finite, mean, mean_on_support<kOneRow>(dy, y, size, V(0x1p-40)) * V(0x1p40));
     }
     for_each_vector<V>(size, [&](auto step) HWY_ATTR {
       step.store(sparsemax_slope(step.load(dy), step.load(y), mean), dx);
     });
   }
 
- private:
+  template <bool kOneRow>
   HWY_INLINE static V mean_on_support(const T* dy, const T* y, int64_t size, V scale) {
     V count(0);
     const V total = accurate_sum<V>(size, [&](auto step) HWY_ATTR {

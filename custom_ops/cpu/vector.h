@@ -159,4 +159,22 @@ HWY_INLINE V across_lanes(V v) {
   return v;
 }
 
+// Lane j of vector i trades places with lane i of vector j.
+template <class V>
+HWY_INLINE void transpose(V (&vectors)[V::kLanes]) {
+  constexpr int kHalf = V::kLanes / 2;
+  const typename V::Tag d;
+#pragma GCC unroll 4
+  for (int round = 1; round < V::kLanes; round *= 2) {
+    V mixed[V::kLanes];
+#pragma GCC unroll 8
+    for (int i = 0; i < kHalf; ++i) {
+      mixed[2 * i] = hn::InterleaveWholeLower(d, vectors[i].raw, vectors[i + kHalf].raw);
+      mixed[2 * i + 1] = hn::InterleaveWholeUpper(d, vectors[i].raw, vectors[i + kHalf].raw);
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < V::kLanes; ++i) vectors[i] = mixed[i];
+  }
+}
+
 ORT_EXT_END_ISA

@@ -22,7 +22,7 @@ struct Lisht {
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
     const V a = at_most(magnitude(x), V(40));
-    const Exponential<V> e = exponential(a * V(-2));
+    const Exponential<V> e = exponential(minus_twice(a));
     const V d = e.minus_one() + V(2);
     return dy * with_sign_of(mul_add(a * V(4), e.value(), -e.minus_one() * d) / (d * d), x);
   }
@@ -210,7 +210,7 @@ struct TanhShrink {
 
   template <class V>
   ORT_EXT_INLINE V value(V x) const {
-    const V a = magnitude(x), e = exponential(a * V(-2)).value();
+    const V a = magnitude(x), e = exponential(minus_twice(a)).value();
     const V far = (a - V(1)) + e / mul_add(e, V(0.5), V(0.5));
     return with_sign_of(select(a < V(1), unit_tanh_shortfall(a), far), x);
   }

@@ -27,7 +27,7 @@ HWY_INLINE V combine_weighted(V total, V x, V weight) {
 }
 
 template <class Reducer, class Number>
-void combine_into(Number* totals, const Number* more, int64_t size) {
+HWY_NOINLINE void combine_into(Number* totals, const Number* more, int64_t size) {
   for_each_vector<VectorOf<Number>>(size, [&](auto step) HWY_ATTR {
     step.store(Reducer::combine(step.load(totals), step.load(more)), totals);
   });
