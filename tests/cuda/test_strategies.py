@@ -79,6 +79,11 @@ def test_a_segment_of_more_pieces_than_chunks(backend):
     assert out.tolist() == [(np.bincount(bag) @ table).tolist() for bag in np.split(indices, [100])]
 
 
+def test_a_bad_index_is_named_before_a_huge_output_is_allocated(backend):
+    call = Call("EmbeddingBag", np.zeros((0, 2**40), np.float32), [3], [0])
+    call.check_refused(backend, "indices[0]", 3)
+
+
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 @pytest.mark.parametrize(
     ("length", "axis"), [(1032, -1), (2056, -1), (33_000, -1), (33_001, -1), (256, 0), (4200, 0)]

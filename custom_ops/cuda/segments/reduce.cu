@@ -166,11 +166,15 @@ bool has_whole_packets(const SegmentPlan& plan, const void* out, int packet_size
 
 void reduce(Context& context, Stream& stream, SegmentPlan plan) {
   const Grouping grouping(stream, plan);
-  void* out = context.output(0, plan.output_shape());
-  if (plan.segments.count == 0 || plan.messages.width == 0) {
+  // Offsets are otherwise judged after the work. Bad ones must not end in a want of memory.
+  constexpr int64_t kLargeOutput = 1 << 26;
+  const bool is_empty = plan.segments.count == 0 || plan.messages.width == 0;
+  if (plan.segments.offsets &&
+      (is_empty || plan.messages.width > kLargeOutput / plan.segments.count)) {
     grouping.findings();
-    return;
   }
+  void* out = context.output(0, plan.output_shape());
+  if (is_empty) return;
 
   // If only the rows matter, the sort can carry them, which saves a scattered load a message.
   Messages messages = plan.messages;
