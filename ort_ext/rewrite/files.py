@@ -117,7 +117,9 @@ def graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionPr
 def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for graph in graphs(proto):
         tensors = [attribute.t for node in graph.node for attribute in node.attribute]
-        tensors += graph.initializer if isinstance(graph, onnx.GraphProto) else []
+        if isinstance(graph, onnx.GraphProto):
+            tensors += graph.initializer
+            tensors += [part for s in graph.sparse_initializer for part in (s.values, s.indices)]
         yield from filter(onnx.external_data_helper.uses_external_data, tensors)
 
 
