@@ -55,7 +55,8 @@ def _elementwise(tensor_bytes: int) -> Iterator[Case]:
         update = Call("DenseUpdate", x, dy, mode="add")
         yield Case(f"DenseUpdate {dtype}", update, torch.add, COPY_SHARE_GOAL)
     codes = np.resize(np.arange(251, dtype=np.uint8), tensor_bytes // 4)
-    quantized = Call("QuantizedAdd", codes, np.roll(codes, 1), *np.float32([-1, 3, -20, 6]))
+    ranges = np.array([-1, 3, -20, 6], np.float32)
+    quantized = Call("QuantizedAdd", codes, np.roll(codes, 1), *ranges)
     yield Case("QuantizedAdd", quantized, None, COPY_SHARE_GOAL)
 
 
