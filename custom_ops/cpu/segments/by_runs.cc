@@ -103,9 +103,9 @@ class RunReducer {
     int64_t seen = 0;
     for (; rest.begin < rest.end; rest.begin += block.length) {
       if (!order_.read(rest, block)) return false;
-      Number* to = more;
-      width_ == 1 ? reduce_scalar_runs<T, Reducer>(plan_.messages, block, to)
-                  : reduce_wide_runs<T, Reducer>(plan_.messages, {block, 0, 1, columns, &to});
+
+      width_ == 1 ? reduce_scalar_runs<T, Reducer>(plan_.messages, block, more)
+                  : reduce_wide_runs<T, Reducer>(plan_.messages, {block, 0, 1, columns, more});
       combine_into<Reducer>(so_far, more, columns.count);
       seen += block.count(0);
     }
@@ -141,9 +141,10 @@ class RunReducer {
   void write_short_runs(const Block& block) const {
     alignas(kCacheLine) Number totals[(kBlock + 1) * VectorOf<T>::kLanes];
     reduce_short_runs<T, Reducer>(plan_.messages, block, totals);
-    if (!block.has_gaps() && !plan_.finish.needs_count()) {
-      return writer_.write_elements(block.segment[0] * width_, block.runs * width_, totals,
-                                    nullptr);
+    if (!block.has_gaps()) {
+      uint32_t counts[kBlock];
+      for (int run = 0; run < block.runs; ++run) counts[run] = block.count(run);
+      return writer_.write_narrow_rows(block.segment[0], block.runs, totals, counts);
     }
     for (int run = 0; run < block.runs; ++run) {
       writer_.write_row(block.segment[run], {0, width_}, totals + run * width_, block.count(run));
@@ -151,24 +152,31 @@ class RunReducer {
   }
 
   void write_wide_runs(const Block& block, Columns columns) const {
-    alignas(kCacheLine) Number buffer[kBufferElements];
-    Number* totals[kBlock];
+    alignas(kCacheLine) Number totals[kBufferElements];
+    Batch<T> batch = {block, 0, 0, columns, totals};
     const int64_t stride = round_up(columns.count, VectorOf<T>::kLanes);
-    const int most = static_cast<int>(kBufferElements / stride);
-    const bool in_output = writer_.holds_totals();
-    for (int first = 0; first < block.runs; first += most) {
-      const int count = std::min(most, block.runs - first);
-      const int32_t* segments = block.segment + first;
-      for (int i = 0; i < count; ++i) {
-        totals[i] = in_output ? reinterpret_cast<Number*>(writer_.at(segments[i], columns))
-                              : buffer + i * stride;
-      }
-      reduce_wide_runs<T, Reducer>(plan_.messages, {block, first, count, columns, totals});
-      if (in_output && writer_.totals_are_final()) continue;
-      for (int i = 0; i < count; ++i) {
-        writer_.write_row(segments[i], columns, totals[i], block.count(first + i));
+    if (tiles_can_finish()) {
+      batch.out = writer_.out();
+      batch.averages = plan_.finish.divides();
+    } else {
+      batch.stride = stride;
+    }
+    for (; batch.first < block.runs; batch.first += batch.count) {
+      batch.count = std::min(static_cast<int>(kBufferElements / stride), block.runs - batch.first);
+      reduce_wide_runs<T, Reducer>(plan_.messages, batch);
+      for (int i = 0; !batch.out && i < batch.count; ++i) {
+        const int run = batch.first + i;
+        writer_.write_row(block.segment[run], columns, totals + i * stride, block.count(run));
       }
     }
+  }
+
+  // Only padding can leave a run with no messages.
+  bool tiles_can_finish() const {
+    const Finish how = plan_.finish;
+    if (how.start != Start::kNothing || writer_.streams()) return false;
+    if (how.divides()) return how.reduction == Reduction::kMean && !std::is_integral_v<T>;
+    return !how.needs_count() || plan_.messages.padding_row < 0;
   }
 
   const SegmentPlan& plan_;

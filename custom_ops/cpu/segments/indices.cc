@@ -143,7 +143,8 @@ bool Sources::find(const SegmentPlan& plan, int64_t begin, int64_t end, int coun
                          [&](const auto* values) -> const void* { return values + begin + known; })
                  : row;
   };
-  upcoming[0] = after(plan.segments.ids), upcoming[1] = after(messages.indices);
+  upcoming = {after(messages.indices), after(plan.segments.ids)};
+  if (is_contiguous) std::swap(upcoming[0], upcoming[1]);
   // read_scalars needs only the first of consecutive rows.
   if (is_contiguous && messages.width == 1 && !messages.weighted) return row[0] = begin, true;
   for (int i = known; i < count + kAhead; ++i) row[i] = first_weight[i] = 0;
@@ -157,7 +158,7 @@ void Sources::find(const Messages& given, std::span<const Key> keys, int count) 
   const Messages messages = given;
   const int known = static_cast<int>(std::min<size_t>(count + kAhead, keys.size()));
   is_contiguous = false;
-  upcoming[0] = keys.data() + known, upcoming[1] = row;
+  upcoming = {keys.data() + known, row};
   for (int i = known; i < count + kAhead; ++i) row[i] = first_weight[i] = 0;
   for (int i = 0; i < known; ++i) row[i] = keys[i].payload();
   if (keys_hold_rows(messages)) return;

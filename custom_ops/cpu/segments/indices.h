@@ -58,13 +58,9 @@ struct Sources {
   alignas(kCacheLine) int64_t first_weight[kBlock + kAhead];
   bool is_contiguous;
 
-  // Where the next block's ids and indices lie. Fetching them bit by bit, between rows, hides a
-  // wait that would be a fifth of the time.
-  const void* upcoming[2];
-
-  HWY_INLINE void fetch_upcoming(int64_t message) const {
-    for (const void* array : upcoming) prefetch(array, message * sizeof(int64_t));
-  }
+  // Where the next block's indices and ids lie, or its ids alone. Fetching them bit by bit, between
+  // rows, hides a wait that would be a fifth of the time.
+  std::array<const void*, 2> upcoming;
 
   // Both take the first `count` messages, of those in [begin, end) or of the keys.
   bool find(const SegmentPlan& plan, int64_t begin, int64_t end, int count);  // False if bad.

@@ -76,7 +76,9 @@ void scatter_rows(const Table<Compute<T>>& table, const Messages& messages, cons
   for (int i = 0; i < count; ++i) {
     const T *row = data + sources.row[i] * width, *next = data + sources.row[i + ahead] * width;
     Compute<T>* to = totals + slots[i] * stride;
-    if constexpr (!kOneVector) sources.fetch_upcoming(i);
+    if (!kOneVector || is_far) {
+      for (const void* array : sources.upcoming) prefetch(array, i * sizeof(int64_t));
+    }
     if (is_far) {
       const Compute<T>* later = totals + slots[std::min(i + ahead, count - 1)] * stride;
       for (int64_t at = 0; at < (kOneVector ? 1 : stride); at += kCacheLine / sizeof(*later))
@@ -104,7 +106,7 @@ void scatter_rows(const Table<Compute<T>>& table, const Messages& messages, cons
             to + at);
     }
     // For the narrowest rows, the CPU runs far enough ahead by itself.
-    if (!kOneVector || V::kLanes > 4) prefetch(next + width - 1);
+    if (!kOneVector || V::kLanes > 4 || is_far) prefetch(next + width - 1);
     if (kOneVector || rest > 0) {
       if (!kOneVector) prefetch(next + whole);
       // A whole vector is stored, since a masked store could not be forwarded to the next load.
@@ -188,17 +190,13 @@ template <class T, class Reducer>
 void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& table,
                  int64_t first_segment, int64_t first, int64_t end) {
   const int64_t width = table.width;
-  if ((table.stride == width || width < 8) && !table.counts) {
-    if (table.stride != width) remove_padding(table.row(first), end - first, width, table.stride);
+  if (table.stride == width && !table.counts) {
     writer.write_elements((first_segment + first) * width, (end - first) * width, table.row(first),
                           nullptr);
-  } else if (width == 1) {
-    for (; first < end; first += kBlock) {
-      Compute<T> counts[kBlock];
-      const int64_t size = std::min<int64_t>(kBlock, end - first);
-      for (int i = 0; i < size; ++i) counts[i] = count_as<Compute<T>>(table.counts[first + i]);
-      writer.write_elements(first_segment + first, size, table.row(first), counts);
-    }
+  } else if (width <= 8) {
+    if (table.stride != width) remove_padding(table.row(first), end - first, width, table.stride);
+    const uint32_t* counts = table.counts ? table.counts + first : nullptr;
+    writer.write_narrow_rows(first_segment + first, end - first, table.row(first), counts);
   } else {
     for (int64_t i = first; i < end; ++i) {
       writer.write_row(first_segment + i, {0, width}, table.row(i),

@@ -6,21 +6,24 @@
 
 ORT_EXT_BEGIN_ISA
 
-// Runs [first, first + count) of a block. Run first + i goes to totals[i], which starts at
-// `columns.begin`.
-template <class Number>
+// Runs [first, first + count) of a block. Run first + i goes to totals + i * stride, which stands
+// for `columns.begin`; or, where finishing takes no more than a division, straight to its row of
+// `out`.
+template <class T>
 struct Batch {
   const Block& block;
   int first, count;
   Columns columns;
-  Number* const* totals;
+  Compute<T>* totals;
+  int64_t stride = 0;
+  T* out = nullptr;
+  bool averages = false;
 };
 
 // Reduces up to kVectors vectors of columns. One vector may be partial. More are taken as two
 // halves, from each end, which overlap if the columns do not fill them; so they need no masks.
 template <class T, class Reducer, Weighting kWeighting, int kVectors>
-HWY_NOINLINE void reduce_tile(const Messages& messages, const Batch<Compute<T>>& batch,
-                              Columns tile) {
+HWY_NOINLINE void reduce_tile(const Messages& messages, const Batch<T>& batch, Columns tile) {
   using V = VectorOf<T>;
   constexpr int kVectorBytes = V::kLanes * sizeof(T);
   constexpr int kAhead = std::min(8192 / (kVectors * kVectorBytes), Sources::kAhead);
@@ -52,13 +55,20 @@ HWY_NOINLINE void reduce_tile(const Messages& messages, const Batch<Compute<T>>&
   const bool is_cached = std::is_same_v<Reducer, Sum> && kWeighting == Weighting::kNone &&
                          messages.rows * width * sizeof(T) <= kSecondLevelCacheBytes;
   const Block& block = batch.block;
-  for (int run = 0; run < batch.count; ++run) {
+  const auto [upcoming, also_upcoming] = block.upcoming;
+  const int last_run = batch.first + batch.count;
+  T* const out = batch.out;
+  const bool averages = batch.averages;
+  int64_t i = block.start[batch.first];
+  for (int run = batch.first; run < last_run; ++run) {
     V totals[kVectors];
     for (V& total : totals) total = Reducer::template identity<V>();
-    const int64_t end = block.start[batch.first + run + 1];
-    for (int64_t i = block.start[batch.first + run]; i < end; ++i) {
+    const int64_t end = block.start[run + 1], count = end - i;
+    prefetch(also_upcoming, i * sizeof(int64_t)),
+        prefetch(also_upcoming, i * sizeof(int64_t) + kCacheLine);
+    for (; i < end; ++i) {
       if (!is_cached) fetch(data + block.row[i + kAhead] * width);
-      block.fetch_upcoming(i);
+      prefetch(upcoming, i * sizeof(int64_t));
       if constexpr (kWeighting == Weighting::kPerElement) {
         fetch(weights + block.first_weight[i + kAhead]);
       } else if constexpr (kWeighting != Weighting::kNone) {
@@ -77,17 +87,31 @@ HWY_NOINLINE void reduce_tile(const Messages& messages, const Batch<Compute<T>>&
         }
       }
     }
-    Compute<T>* to = batch.totals[run] + (tile.begin - batch.columns.begin);
+    const auto write = [&](auto* to) HWY_ATTR {
 #pragma GCC unroll 16
-    for (int k = 0; k < kVectors; ++k) {
-      kVectors == 1 ? store_first(totals[k], to, tile.count) : store(totals[k], to + column(k));
+      for (int k = 0; k < kVectors; ++k) {
+        kVectors == 1 ? store_first(totals[k], to, tile.count) : store(totals[k], to + column(k));
+      }
+    };
+    if constexpr (std::is_same_v<Reducer, Sum> && !kIsInteger<V>) {
+      if (averages) {
+#pragma GCC unroll 16
+        for (V& total : totals) total = finish<Sum, T>({Reduction::kMean}, total, V(count), total);
+      }
+    }
+    Compute<T>* unfinished =
+        batch.totals + (run - batch.first) * batch.stride + (tile.begin - batch.columns.begin);
+    if constexpr (kIsHalf<T>) {
+      out ? write(out + block.segment[run] * width + tile.begin) : write(unfinished);
+    } else {
+      write(out ? out + block.segment[run] * width + tile.begin : unfinished);
     }
   }
 }
 
 // Covers the columns with the fewest tiles of at most kVectors.
 template <class T, class Reducer, Weighting kWeighting, int kVectors>
-void reduce_tiles(const Messages& messages, const Batch<Compute<T>>& batch, Columns columns) {
+void reduce_tiles(const Messages& messages, const Batch<T>& batch, Columns columns) {
   // The commonest case has a tile of every size; the others double.
   constexpr bool kEverySize = std::is_same_v<T, float> && std::is_same_v<Reducer, Sum> &&
                               kWeighting <= Weighting::kPerMessage;
@@ -103,7 +127,7 @@ void reduce_tiles(const Messages& messages, const Batch<Compute<T>>& batch, Colu
 }
 
 template <class T, class Reducer>
-void reduce_wide_runs(const Messages& messages, const Batch<Compute<T>>& batch) {
+void reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
   // Every tile size is compiled for what models use; the rest get the two smallest.
   constexpr bool kIsFloatSum = std::is_same_v<Reducer, Sum> && !std::is_integral_v<T>;
   constexpr int kVectors = std::is_same_v<Reducer, Product> ? 2 : 8;

@@ -35,13 +35,7 @@ class Writer {
     if (streams_) hwy::FlushStream();
   }
 
-  // Whether totals may be built in the output itself.
-  bool holds_totals() const { return !kIsHalf<T> && !base_ && !streams_; }
-  bool totals_are_final() const {
-    return !kIsHalf<T> && how_.start == Start::kNothing && !how_.needs_count();
-  }
-
-  T* at(int64_t segment, Columns columns) const { return out_ + segment * width_ + columns.begin; }
+  T* out() const { return out_; }
 
   HWY_NOINLINE void write_row(int64_t segment, Columns columns, const Number* totals,
                               int64_t count) const {
@@ -54,6 +48,27 @@ class Writer {
                                    const Number* counts) const {
     if (!how_.needs_count()) counts = totals;  // Any numbers will do.
     write(totals, out_ + first, size, [&](auto step) HWY_ATTR { return step.load(counts); });
+  }
+
+  // Consecutive rows, which are finished together although a vector holds more than one.
+  HWY_NOINLINE void write_narrow_rows(int64_t first_segment, int64_t rows, const Number* totals,
+                                      const uint32_t* counts) const {
+    using Piece = VectorOf<T, 4>;
+    const int64_t width = width_, most = kBufferElements / width;
+    for (int64_t first = 0; first < rows; first += most) {
+      const int64_t size = std::min(most, rows - first);
+      Number spread[kBufferElements + Piece::kLanes];
+      if (how_.needs_count() && width == 1) {
+        for (int64_t i = 0; i < size; ++i) spread[i] = count_as<Number>(counts[first + i]);
+      } else if (how_.needs_count()) {
+        for (int64_t i = 0; i < size; ++i) {
+          const Piece count(count_as<Number>(counts[first + i]));
+          for (int64_t at = 0; at < width; at += Piece::kLanes)
+            store(count, spread + i * width + at);
+        }
+      }
+      write_elements((first_segment + first) * width, size * width, totals + first * width, spread);
+    }
   }
 
   // Rows of width 1, for at most kBlock segments.
@@ -95,6 +110,8 @@ class Writer {
   }
 
  private:
+  T* at(int64_t segment, Columns columns) const { return out_ + segment * width_ + columns.begin; }
+
   const T* base_for(const T* out) const { return base_ ? base_ + (out - out_) : nullptr; }
 
   Number empty_value() const {
@@ -123,7 +140,7 @@ class Writer {
 
   template <class CountAt>
   HWY_INLINE void write(const Number* totals, T* out, int64_t size, CountAt count_at) const {
-    if (totals_are_final()) {
+    if (!kIsHalf<T> && how_.start == Start::kNothing && !how_.needs_count()) {
       return streams_ ? stream_bytes(totals, size * sizeof(T), out) : convert(totals, size, out);
     }
     for_each_piece(out, size, [&](int64_t at, int64_t count) HWY_ATTR {
