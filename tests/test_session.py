@@ -178,3 +178,8 @@ def test_command_streams_a_model_over_2_gb(huge, tmp_path):
 @pytest.mark.slow
 def test_proto_over_2_gb(huge):
     assert_reads_last_row(ort_ext.create_session(ort_ext.optimize(huge)))
+
+
+def test_providers_in_the_place_of_options_are_named():
+    with pytest.raises(TypeError, match="options must be a SessionOptions, not list"):
+        ort_ext.register(["CPUExecutionProvider"])

@@ -9,6 +9,7 @@ from tf2onnx import utils
 from tf2onnx.graph import Graph, Node
 from tf2onnx.handler import tf_op
 from tf2onnx.onnx_opset.controlflow import Select
+from tf2onnx.onnx_opset.tensor import ScatterND
 
 from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
 
@@ -105,6 +106,15 @@ def select(graph: Graph, node: Node) -> None:
         column = graph.make_node("Unsqueeze", [condition, axes.output[0]]).output[0]
         graph.replace_input(node, condition, column, 0)
     node.type = "Where"
+
+
+@handles(["ScatterNd"])
+def scatter_nd(graph: Graph, node: Node) -> None:
+    """TensorFlow adds the updates of a repeated index, where tf2onnx keeps the last."""
+    utils.make_sure(graph.opset >= 16, "ScatterNd needs opset 16 or later")
+    ScatterND.version_11(graph, node)
+    node.type = "ScatterND"
+    node.set_attr("reduction", "add")
 
 
 def reduce_segments(graph: Graph, node: Node, inputs: list[str], **attributes: str) -> None:

@@ -13,6 +13,7 @@ from unittest import mock
 import onnx
 import onnxruntime
 import torch
+from onnxscript.version_converter import convert_version
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.onnx.verification import verify_onnx_program
 
@@ -23,6 +24,8 @@ from ort_ext.torch import bags, layers, scatters  # noqa: F401  (they register t
 from ort_ext.torch.nodes import TRANSLATIONS
 
 logger = logging.getLogger(__name__)
+
+_OLDEST_TRACED_OPSET = 18
 
 
 class Program(torch.onnx.ONNXProgram):
@@ -45,6 +48,7 @@ def export(
     *,
     custom_translation_table: dict[Any, Callable[..., Any]] | None = None,
     dynamo: bool = True,
+    opset_version: int | None = None,
     optimize: bool = True,
     verify: bool = False,
     export_params: bool = True,
@@ -66,11 +70,16 @@ def export(
             model,
             args,
             custom_translation_table=TRANSLATIONS | (custom_translation_table or {}),
+            opset_version=opset_version and max(opset_version, _OLDEST_TRACED_OPSET),
             optimize=optimize,
             **options,
         )
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)
+    if opset_version and opset_version < _OLDEST_TRACED_OPSET:
+        # torch would lower the opset too, but fails on a graph that has only our nodes.
+        stock.model.opset_imports.setdefault("", _OLDEST_TRACED_OPSET)
+        convert_version(stock.model, opset_version, fallback=True)
     program = Program(stock.model, stock.exported_program)
     if optimize:
         logger.info("%s", rewrite(program.model))

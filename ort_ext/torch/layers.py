@@ -1,4 +1,4 @@
-"""The operators of `functional`, each as one node."""
+"""The operators of `functional`, and SELU, each as one node."""
 
 from typing import Any
 
@@ -21,6 +21,12 @@ def _count(count: ir.Value | int | None) -> ir.Value | None:
 @translates(operators.lisht.default)
 def lisht(x: ir.Value) -> Any:
     return ours.Lisht(x)
+
+
+@translates(torch.ops.aten.selu.default)
+def selu(x: ir.Value) -> Any:
+    # The standard operator has float32 constants, and the runtime has no float64 kernel for it.
+    return ours.Selu(x)
 
 
 @translates(operators.rational_tanh.default)

@@ -39,6 +39,17 @@ def check_conversion(cpu, function, samples, reference=None, **options):
     return exported
 
 
+def test_scatter_nd_adds_the_updates_of_a_repeated_index(cpu):
+    def forms(x, ids):
+        return {
+            "rows": tf.scatter_nd(ids[:, None], x, [4, 3]),
+            "cells": tf.scatter_nd(tf.stack([ids, ids], 1), x[:, 0], [4, 4]),
+        }
+
+    model = check_conversion(cpu, forms, [(normal(5, 3), ints(1, 1, 3, 0, 1))]).model
+    assert our_nodes(model)["SegmentReduce"] == 2
+
+
 def test_sorted_and_sparse_segments(cpu):
     def forms(x, ids, indices):
         out = {

@@ -191,3 +191,15 @@ def test_the_callers_translations_come_first(network):
     table = {torch.ops.ort_ext.lisht.default: lambda x: opset18.Neg(x)}
     program = ours.export(module, (x, ids), custom_translation_table=table)
     torch.testing.assert_close(program(x, ids)[0], x.index_add(0, ids, -module.layers[0](x)))
+
+
+def test_float64_selu(cpu):
+    module = Function(lambda x: {"y": torch.selu(x)})
+    check_export(cpu, module, [(torch.linspace(-3, 3, 9).double(),)], rtol=1e-14, atol=0)
+
+
+@pytest.mark.parametrize("after", [lambda y: y, torch.sigmoid], ids=["alone", "mixed"])
+def test_opset_17(cpu, after):
+    module = Function(lambda x: {"y": after(ours.lisht(x))})
+    model = check_export(cpu, module, [(torch.linspace(-3, 3, 9),)], opset_version=17).model
+    assert {opset.domain: opset.version for opset in model.opset_import}[""] == 17

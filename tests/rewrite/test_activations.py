@@ -127,7 +127,7 @@ def test_threshold_that_the_caller_may_override_is_not_an_attribute():
 
 
 def test_float64_selu_keeps_its_float32_constants():
-    check_left_alone(retyped(activation("y = Selu(x)"), np.float64))
+    check_left_alone(retyped(activation("y = Selu(x)"), np.float64), "float32")
 
 
 SPARSEMAX = """

@@ -238,6 +238,21 @@ def test_unprovable_scatter_is_left_with_a_reason(signature, reason):
     )
 
 
+@pytest.mark.parametrize("width", [1, 2])
+def test_index_narrower_than_the_updates_is_not_widened(width):
+    body = 'index = Expand(i, size)  y = ScatterElements<reduction = "add">(x, index, u)'
+    signature = "(float[N, 3] x, int64[E, 1] i, float[E, 3] u) => (float[N, 3] y)"
+    check_left_alone(parse(signature, body, size=[1, width]), "narrower")
+
+
+def test_index_shorter_than_the_updates_stays_an_error():
+    body = 'index = Expand(i, size)  y = ScatterElements<reduction = "add">(x, index, u)'
+    signature = "(float[N, 3] x, int64[1, 1] i, float[E, 3] u) => (float[N, 3] y)"
+    session = our_session(optimize_with_report(parse(signature, body, size=[1, 3]))[0])
+    with pytest.raises(RUNTIME_ERRORS):
+        session.run(None, {"x": floats(4, 3), "i": np.array([[1]]), "u": floats(2, 3)})
+
+
 def test_stale_value_info_is_not_believed():
     model = parse(
         "(float[N, 3] x, int64[E, W] i, float[E, W] v) => (float[N, 3] y) "

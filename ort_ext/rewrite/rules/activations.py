@@ -96,9 +96,10 @@ def mish(editor: Editor, match: Match) -> Term:
 
 @rule("Selu", "Selu")
 def selu(editor: Editor, term: Term) -> Term | None:
-    # The standard operator's constants are float32, and ours have the type's full precision.
-    if term.ours or term.dtype not in FLOATS - {DataType.DOUBLE}:
+    if term.ours or term.dtype not in FLOATS:
         return None
+    if term.dtype == DataType.DOUBLE:
+        raise UnprovedError("its constants are float32, and ours have float64's full precision")
     exact = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
     if any(np.float32(term.get(name, value)) != np.float32(value) for name, value in exact.items()):
         raise UnprovedError("its constants are not the usual ones")

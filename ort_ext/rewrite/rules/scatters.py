@@ -38,12 +38,12 @@ def _row_ids(editor: Editor, scatter: Term, axis: int) -> Term:
     ids = vector_along(editor, index, axis)
     if ids is None:
         raise UnprovedError("the index may vary along a row")
-    # The index and the updates have one shape, so either may supply the proof.
-    shapes = [term.shape for term in (updates, index) if term.shape is not None]
+    # torch lets the updates be larger than the index, and exports that although ONNX does not. So
+    # the index decides, and our kernel refuses updates that do not fit, as the stock one does.
     for other, size in enumerate(base.dims):
-        if other != axis and all(shape[other] != size for shape in shapes):
+        if other != axis and index.dims[other] != size:
             raise UnprovedError("the updates may be narrower than the rows that they go into")
-    lengths = [shape[axis] for shape in shapes]
+    lengths = [term.dims[axis] for term in (index, updates) if term.shape is not None]
     return ids if ids.dims[0] in lengths else editor.expand(ids, lengths[:1])
 
 
