@@ -34,6 +34,8 @@ def register(options: onnxruntime.SessionOptions | None = None) -> onnxruntime.S
     """Load our operators into `options`, or into new ones, and return them. Twice is harmless."""
     if options is None:
         options = onnxruntime.SessionOptions()
+    elif not isinstance(options, onnxruntime.SessionOptions):
+        raise TypeError(f"options must be a SessionOptions, not {type(options).__name__}")
     options.register_custom_ops_library(get_library_path())
     return options
 
