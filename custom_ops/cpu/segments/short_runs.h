@@ -28,8 +28,7 @@ void scan_short_runs(const Messages& messages, const Block& block, Compute<T>* t
   for (int run = 1; run < block.runs; ++run) advance[block.start[run]] = static_cast<Index>(width);
 
   V total = Reducer::template identity<V>();
-#pragma GCC unroll 2
-  for (int64_t i = 0; i < length; ++i) {
+  const auto add_message = [&](int64_t i) __attribute__((always_inline)) HWY_ATTR {
     if constexpr (V::kLanes > 4) {  // For narrower rows, the CPU runs far enough ahead by itself.
       const T* next = data + block.row[i + Sources::kAhead] * width;
       prefetch(next), prefetch(next + width - 1);
@@ -40,7 +39,19 @@ void scan_short_runs(const Messages& messages, const Block& block, Compute<T>* t
     total = select({hn::RebindMask(typename V::Tag(), goes_on)}, Reducer::combine(total, x), x);
     totals += advance[i];
     store(total, totals);
+  };
+  constexpr int kLine = kCacheLine / sizeof(int64_t);
+  int64_t i = 0;
+  for (; i + kLine <= length; i += kLine) {
+    for (const void* array : block.upcoming) prefetch(array, i * sizeof(int64_t));
+    if (V::kLanes <= 4 && block.is_contiguous) {
+      const int64_t next_block = (block.row[i] + length) * width * sizeof(T);
+      prefetch(data, next_block), prefetch(data, next_block + kCacheLine);
+    }
+#pragma GCC unroll 4
+    for (int k = 0; k < kLine; ++k) add_message(i + k);
   }
+  for (; i < length; ++i) add_message(i);
 }
 
 // Run r goes to totals[r * width], and up to a vector more is written.
@@ -68,6 +79,10 @@ void reduce_scalar_runs(const Messages& messages, const Block& block, Compute<T>
   for (int run = 0; run < block.runs; ++run) {
     const Number* at = values + block.start[run];
     int left = block.count(run);
+    for (const void* array : block.upcoming) {
+      prefetch(array, block.start[run] * sizeof(int64_t));
+      prefetch(array, block.start[run] * sizeof(int64_t) + kCacheLine);
+    }
     V total = identity;
     for (; left > V::kLanes; left -= V::kLanes, at += V::kLanes) {
       total = Reducer::combine(total, load<V>(at));

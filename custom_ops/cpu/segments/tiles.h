@@ -115,7 +115,8 @@ void reduce_tiles(const Messages& messages, const Batch<T>& batch, Columns colum
   // The commonest case has a tile of every size; the others double.
   constexpr bool kEverySize = std::is_same_v<T, float> && std::is_same_v<Reducer, Sum> &&
                               kWeighting <= Weighting::kPerMessage;
-  constexpr int kSmaller = kEverySize ? kVectors - 1 : kVectors / 2, kLanes = VectorOf<T>::kLanes;
+  constexpr int kSmaller = kEverySize && kVectors <= 8 ? kVectors - 1 : kVectors / 2,
+                kLanes = VectorOf<T>::kLanes;
   while (columns.count > kSmaller * kLanes) {
     const int64_t count = std::min<int64_t>(columns.count, kVectors * kLanes);
     reduce_tile<T, Reducer, kWeighting, kVectors>(messages, batch, {columns.begin, count});
@@ -136,6 +137,11 @@ void reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
   const int64_t head = messages.columns_per_weight, end = columns.begin + columns.count;
 
   if (!messages.weighted) {
+    if constexpr (kIsFloatSum && HWY_MAX_BYTES == 64 && sizeof(T) == 4) {  // With 32 registers.
+      if (columns.count % (16 * VectorOf<T>::kLanes) == 0) {
+        return reduce_tiles<T, Reducer, Weighting::kNone, 16>(messages, batch, columns);
+      }
+    }
     return reduce_tiles<T, Reducer, Weighting::kNone, kVectors>(messages, batch, columns);
   }
   if (head == 1) {
