@@ -40,6 +40,8 @@ class Contest:
     """The ratio to the fastest peer that meets the goal; 1.15 times the floor meets it too."""
     tolerance: float = 1e-4
     """A peer further from our result than this, relative to the largest value, is not timed."""
+    budget: float = 0.05
+    """Seconds for each contestant."""
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,7 @@ def measure(case: Case, settings: Settings) -> Result:
     contest = case.set_up()
     expected = _sample(contest.ours())
     result = Result(case.group, case.name, settings.threads, 0.0, contest.goal)
-    result.ours = median_seconds(contest.ours)
+    result.ours = median_seconds(contest.ours, contest.budget)
     result.floor = min(map(median_seconds, contest.floors), default=None)
     for name, set_up in contest.peers.items():
         if name.partition(" (")[0] not in settings.peers:
@@ -135,7 +137,7 @@ def measure(case: Case, settings: Settings) -> Result:
         except Exception as error:  # A peer that lacks the type or the operator.
             problem = f"failed: {str(error).strip().splitlines()[0][:80]}"
         if problem is None:
-            result.peers[name] = median_seconds(run)
+            result.peers[name] = median_seconds(run, contest.budget)
         else:
             result.left_out[name] = problem
     if result.left_out and not result.peers:

@@ -19,6 +19,7 @@ from benchmarks.runtime import Array, make_array, session_call
 from ort_ext.commands import demo
 
 NODES, EDGES, BAGS = 20_000, 200_000, 20_000
+SECONDS = 1.0  # A run takes milliseconds, and the threads take a while to settle after an export.
 Feeds = Mapping[str, Array]
 
 
@@ -51,7 +52,7 @@ def _contest(
         "stock": lambda: session_call(model, feeds, settings.threads, register=False),
         "OpenVINO": lambda: _openvino(model, feeds, settings),
     }
-    return Contest(_ours(model, feeds, settings), {**runtimes, **peers}, goal=goal)
+    return Contest(_ours(model, feeds, settings), {**runtimes, **peers}, goal=goal, budget=SECONDS)
 
 
 def _eager(module: Callable[..., Any], *tensors: Any) -> Run:
@@ -106,7 +107,7 @@ def _recommender(settings: Settings) -> Contest:
     # The stock runtime takes seconds for each of the exported loops, and OpenVINO cannot run them.
     if not settings.quick:
         peers["stock"] = lambda: session_call(model, feeds, settings.threads, register=False)
-    return Contest(_ours(model, feeds, settings), peers, goal=1)
+    return Contest(_ours(model, feeds, settings), peers, goal=1, budget=SECONDS)
 
 
 def _demo(settings: Settings) -> Contest:
@@ -124,7 +125,7 @@ def _pretrained(settings: Settings, repository: str, feeds: Feeds, goal: float) 
     print(f"{repository}: relative L2 distance from stock {error:.1e}")
     if not error <= 1e-4:
         raise AssertionError(f"{repository} is changed by optimizing")
-    return Contest(ours, {"stock": lambda: stock}, goal=goal, tolerance=1e-3)
+    return Contest(ours, {"stock": lambda: stock}, goal=goal, tolerance=1e-3, budget=SECONDS)
 
 
 def _pretrained_cases(settings: Settings) -> Iterator[Case]:
