@@ -46,10 +46,6 @@ class Schema:
     outputs: tuple[Parameter, ...]
     attributes: tuple[Attribute, ...]
 
-    @property
-    def providers(self) -> list[str]:
-        return list(library.describe()["operators"][self.name]["providers"])
-
     def output_types(self, own_type: int) -> list[int]:
         return [output.types[self.types.index(own_type)] for output in self.outputs]
 

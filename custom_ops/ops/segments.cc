@@ -132,6 +132,11 @@ Shape SegmentPlan::output_shape() const {
   return shape;
 }
 
+bool SegmentPlan::has_large_output() const {
+  constexpr int64_t kLargeOutput = 1 << 26;
+  return segments.count > kLargeOutput / std::max<int64_t>(messages.width, 1);
+}
+
 bool SegmentPlan::set_count_from(int64_t largest_id) {
   if (largest_id >= kMaxSegments) return false;
   segments.count = std::max<int64_t>(largest_id + 1, 0);

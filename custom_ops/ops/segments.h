@@ -73,6 +73,10 @@ struct SegmentPlan {
 
   Shape output_shape() const;
 
+  // Beside such an output a check of the indices is free, so it comes first: bad input should not
+  // cost gigabytes, or end in a want of memory.
+  bool has_large_output() const;
+
   // Settles segments.count where num_segments was left out. `largest_id` is -1 if there is no id.
   // False if it is too large; fail_on_bad_index() then says so.
   bool set_count_from(int64_t largest_id);

@@ -10,10 +10,7 @@ namespace {
 
 void reduce(Context& context, SegmentPlan plan) {
   settle_counts(context, plan);
-  // Bad input should be refused before gigabytes are written, and beside those the check is free.
-  constexpr int64_t kLargeOutput = 1 << 26;
-  if (plan.segments.count > kLargeOutput / std::max<int64_t>(plan.messages.width, 1))
-    check_indices(context, plan);
+  if (plan.has_large_output()) check_indices(context, plan);
   void* out = context.output(0, plan.output_shape());
   if (plan.segments.count == 0 || plan.messages.width == 0) return check_indices(context, plan);
   if (out == plan.base) {  // The caller bound them so, but rows may be written more than once.

@@ -166,13 +166,9 @@ bool has_whole_packets(const SegmentPlan& plan, const void* out, int packet_size
 
 void reduce(Context& context, Stream& stream, SegmentPlan plan) {
   const Grouping grouping(stream, plan);
-  // Offsets are otherwise judged after the work. Bad ones must not end in a want of memory.
-  constexpr int64_t kLargeOutput = 1 << 26;
   const bool is_empty = plan.segments.count == 0 || plan.messages.width == 0;
-  if (plan.segments.offsets &&
-      (is_empty || plan.messages.width > kLargeOutput / plan.segments.count)) {
-    grouping.findings();
-  }
+  // Offsets are otherwise judged after the work.
+  if (plan.segments.offsets && (is_empty || plan.has_large_output())) grouping.findings();
   void* out = context.output(0, plan.output_shape());
   if (is_empty) return;
 
