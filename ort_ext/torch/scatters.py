@@ -1,7 +1,7 @@
 """torch's scatters as ScatterReduce. The rewriter then absorbs zero bases, gathers and weights.
 
-ScatterReduce works along axis 0, so other axes are moved there. An index that picks single
-elements becomes row numbers in the flattened tensor.
+ScatterReduce works along axis 0, so an index that picks whole rows has its axis moved there. One
+that picks single elements becomes positions in the flattened tensor.
 """
 
 import functools
@@ -73,6 +73,25 @@ def leading_corner(x: ir.Value, shape: ir.Value, rank: int) -> Any:
     return op.Slice(x, ints([0] * rank), shape)
 
 
+def element_ids(x: ir.Value, dim: int, index: ir.Value) -> Any:
+    """The positions in the flattened `x` of the elements that `index` names along axis `dim`."""
+    rank = len(dims(x))
+    others, stride = scalar(0, INT64), scalar(1, INT64)
+    for axis in reversed(range(rank)):
+        size = op.Shape(x, start=axis, end=axis + 1)
+        steps = op.Mul(arange(size), stride)
+        stride = op.Mul(stride, size)
+        if axis == dim:
+            # Unlike a product, a lookup refuses an index that would spill over or overflow.
+            along = op.GatherElements(steps, op.Reshape(index, [-1]))
+        else:
+            others = op.Add(
+                others, op.Unsqueeze(steps, ints([a for a in range(rank) if a != axis]))
+            )
+    shape = op.Shape(index)
+    return op.Add(op.Reshape(along, shape, allowzero=1), leading_corner(others, shape, rank))
+
+
 @translates(aten.scatter_reduce.two)
 def scatter_reduce(
     self: ir.Value, dim: int, index: ir.Value, src: ir.Value, reduce: str, include_self: bool = True
@@ -89,20 +108,13 @@ def scatter_reduce(
     order = to_front([dim % rank], rank)
     if dims(src) != dims(index):
         src = leading_corner(src, op.Shape(index), rank)
-    base, data = transpose(self, order), transpose(src, order)
     covers_rows = all(dims(index)[axis] == dims(self)[axis] for axis in order[1:])
     if covers_rows and (ids := row_ids(index, order[0])) is not None:
-        out = scatter_rows(base, ids, data, dtype, reduce, include_self)
-    else:
-        row_shape = op.Shape(base, start=1)
-        row_size = op.ReduceProd(row_shape)
-        columns = op.Reshape(arange(row_size), row_shape, allowzero=1)
-        columns = leading_corner(columns, op.Shape(data, start=1), rank - 1)
-        ids = op.Add(op.Mul(op.Cast(transpose(index, order), to=INT64), row_size), columns)
-        base_flat, ids, data = (op.Reshape(x, [-1]) for x in (base, ids, data))
-        out = scatter_rows(base_flat, ids, data, dtype, reduce, include_self)
-        out = op.Reshape(out, op.Shape(base), allowzero=1)
-    return transpose(out, inverse(order))
+        base, data = transpose(self, order), transpose(src, order)
+        return transpose(scatter_rows(base, ids, data, dtype, reduce, include_self), inverse(order))
+    ids = element_ids(self, order[0], index)
+    out = scatter_rows(op.Reshape(self, [-1]), ids, src, dtype, reduce, include_self)
+    return op.Reshape(out, op.Shape(self), allowzero=1)
 
 
 @translates(aten.scatter_add.default, aten.scatter.reduce)

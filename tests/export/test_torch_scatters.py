@@ -62,11 +62,15 @@ def test_scatters_by_rows(cpu):
 
 def test_scatters_by_elements(cpu):
     def forms(base, index, src):
+        cube = torch.stack([base, -base, base * 2]).repeat(1, 1, 2)
         out = {
             "narrow index": base.scatter_add(0, index[:, :2], src),
             "narrow rows": base.scatter_add(0, index[:, :1].expand(-1, 2), src),
             "one id": base.scatter_add(0, index.new_zeros(1, 1).expand_as(src), src),
             "axis 1": src.scatter_add(1, index % 3, src),
+            "axis 1, fewer rows": src.repeat(2, 1).scatter_add(1, (index % 3).int(), src),
+            "middle axis": cube.scatter_add(1, index.expand(2, -1, -1), src.expand(2, -1, -1)),
+            "integer mean": cube[0, :, :3].long().scatter_reduce(0, index, src.long(), "mean"),
             "rank 3": base.view(-1, 3, 1).scatter_add(0, index[..., None], src[..., None]),
             "scalar": base.sum().scatter_add(0, index.sum() * 0, src.sum()),
             "multiply": base.scatter(0, index, src, reduce="multiply"),
@@ -77,7 +81,8 @@ def test_scatters_by_elements(cpu):
         return out
 
     samples = [(base, torch.randint(len(base), src.shape), src) for base, _, src in row_samples()]
-    check_export(cpu, Function(forms), samples, [[0]] * 3)
+    model = check_export(cpu, Function(forms), samples, [[0]] * 3).model
+    assert "Transpose" not in {node.op_type for node in model.graph.node}
 
 
 def test_an_example_index_that_happens_to_be_expanded_is_not_trusted(cpu):
@@ -127,13 +132,24 @@ def test_index_put(cpu):
     assert all(entry.s == b"none" for node in scatters for entry in node.attribute)
 
 
-def test_an_index_past_its_axis_does_not_spill_into_the_next_row(cpu):
-    module = Function(lambda x, i, j: {"sum": x.index_put([i, j], x[0, 0], accumulate=True)})
-    x, zero = torch.ones(2, 3), torch.tensor([0, 0])
-    session = check_export(cpu, module, [(x, zero, zero + 2)]).sessions["library"]
+@pytest.mark.parametrize(
+    "scatter",
+    [
+        lambda x, i: x.index_put([i * 0, i], x[0, 0], accumulate=True),
+        lambda x, i: x.scatter_add(0, i, x),
+        lambda x, i: x.scatter_add(1, i, x),
+    ],
+    ids=["index_put", "axis 0", "axis 1"],
+)
+def test_an_index_past_its_axis_does_not_reach_another_element(cpu, scatter):
+    x, index = torch.ones(4, 4), torch.tensor([[0, 3], [1, 2]])
+    module = Function(lambda x, i: {"sum": scatter(x, i)})
+    session = check_export(cpu, module, [(x, index)]).sessions["library"]
     names = [entry.name for entry in session.get_inputs()]
-    with pytest.raises(RUNTIME_ERRORS, match="out of data bounds"):
-        run(session, dict(zip(names, [x.numpy(), zero.numpy(), zero.numpy() + 3], strict=True)))
+    for bad in (4, -(2**63)):  # The second is what a NaN casts to.
+        index[0, 0] = bad
+        with pytest.raises(RUNTIME_ERRORS, match=r"(?i)out of (data bounds|range)"):
+            run(session, dict(zip(names, [x.numpy(), index.numpy()], strict=True)))
 
 
 def test_embedding_bags(cpu):
