@@ -19,7 +19,11 @@ TRANSLATIONS: dict[Any, Callable[..., Any]] = {}
 
 def translates(*torch_operators: Any) -> Callable[[F], F]:
     def register(translation: F) -> F:
-        TRANSLATIONS.update(dict.fromkeys(torch_operators, translation))
+        # torch reads annotations as ONNX types, and logs a warning for each `ir.Value` among them.
+        def unannotated(*arguments: Any, **keywords: Any) -> Any:
+            return translation(*arguments, **keywords)
+
+        TRANSLATIONS.update(dict.fromkeys(torch_operators, unannotated))
         return translation
 
     return register

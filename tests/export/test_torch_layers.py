@@ -1,6 +1,7 @@
 """The layers that torch lacks, and the arguments of export."""
 
 import io
+import logging
 
 import numpy as np
 import onnx
@@ -182,6 +183,13 @@ def test_an_exported_program_and_the_result_that_export_returns(network):
     for model in (program.model_proto, onnx.load_from_string(buffer.getvalue())):
         assert our_nodes(model) == {"Lisht": 1, "ScatterReduce": 1} and len(model.functions) == 2
     torch.testing.assert_close(program(*inputs)[0], module(*inputs)["y"])
+
+
+def test_torch_logs_nothing_about_our_translations(network, caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("torch.onnx"), "handlers", [caplog.handler])
+    ours.export(*network, verbose=False)
+    warnings = [text for _, level, text in caplog.record_tuples if level >= logging.WARNING]
+    assert [text for text in warnings if "torchvision" not in text] == []
 
 
 def test_the_callers_translations_come_first(network):
