@@ -30,8 +30,12 @@ __all__ = [
 _MODULE_OF = {"create_session": "session", "make_model": "model", "optimize": "rewrite"}
 
 
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
 def __getattr__(name: str) -> Any:
-    if name in ("tf", "torch"):
+    if name in ("expansions", "providers", "rewrite", "tf", "torch"):
         return importlib.import_module(f"ort_ext.{name}")
     if name in _MODULE_OF:
         return getattr(importlib.import_module(f"ort_ext.{_MODULE_OF[name]}"), name)

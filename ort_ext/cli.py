@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from ort_ext import __version__
-from ort_ext.commands import CommandError, demo, info, optimize
+from ort_ext.commands import CommandError, demo, info, optimize, printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -24,5 +24,5 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         return int(arguments.run(arguments))
     except CommandError as error:
-        print("ort-ext:", *str(error).splitlines(), file=sys.stderr)
+        print("ort-ext:", *map(printable, str(error).splitlines()), file=sys.stderr)
         return 1

@@ -110,6 +110,7 @@ def test_damaged_model(command, damage, saying):
 def test_bad_paths(command):
     make_external()
     assert_refused(command, "none.onnx", "-o", "out.onnx", saying="none.onnx: No such file")
+    assert_refused(command, "\x1b[2J", "-o", "out.onnx", saying=r"\x1b[2J: No such file")
     assert_refused(command, ".", "-o", "out.onnx", saying="directory")
     assert_refused(command, "model.onnx", "-o", ".", saying="not a regular file")
     assert_refused(command, "model.onnx", "-o", "no/out.onnx", saying="does not exist")

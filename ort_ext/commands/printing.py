@@ -8,17 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ort_ext.commands import printable
 from ort_ext.commands.comparison import Comparison
 from ort_ext.rewrite.report import Report, by_message, name_some
 
 
 def say(message: str) -> None:
-    """Names in a model are the user's text: control characters in them are shown, not obeyed."""
-    print(_printable(message))
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    print(printable(message))
 
 
 def _table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
@@ -26,7 +22,7 @@ def _table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
     for index, header in enumerate(headers):
         table.add_column(header, justify="right" if index else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_printable(str(cell))) for cell in row))
+        table.add_row(*(Text(printable(str(cell))) for cell in row))
     Console().print(table)
     print()
 

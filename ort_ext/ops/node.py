@@ -32,7 +32,8 @@ def make_node(
     """Build a node of our domain. An input or an attribute of None is left out."""
     schema = SCHEMAS[op]
     for parameter, value in zip(schema.inputs + schema.outputs, [*inputs, *outputs], strict=True):
-        if not (isinstance(value, str) and value) and not (parameter.optional and not value):
+        name_or_blank = "" if value is None else value
+        if not isinstance(name_or_blank, str) or not (name_or_blank or parameter.optional):
             raise ValueError(f"{op}: {parameter.name} is {value!r}, but must be a tensor's name")
     names = [value or "" for value in inputs]
     while not names[-1]:

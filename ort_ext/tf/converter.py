@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import tensorflow as tf
-from tf2onnx import optimizer, tf_loader, tf_utils, tfonnx
+from tf2onnx import constants, optimizer, tf_loader, tf_utils, tfonnx
 
 from ort_ext.rewrite import rewrite
 from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
@@ -49,8 +49,14 @@ def convert(
     `input_signature` may be omitted where the model has its own. `options`, such as
     `inputs_as_nchw`, go to tf2onnx's `process_tf_graph`.
     """
-    if opset < 13:
-        raise ValueError(f"opset is {opset}, but must be at least 13")
+    newest = max(constants.OPSET_TO_IR_VERSION)
+    if not 13 <= opset <= newest:
+        raise ValueError(f"opset is {opset}, but must be from 13 to {newest}, tf2onnx's newest")
+    if not isinstance(input_signature, list | tuple | None):
+        raise TypeError(
+            f"input_signature is {input_signature!r}, but must be a list of tf.TensorSpec; "
+            "the file to write is output_path"
+        )
     source = sources.load(function)
     concrete = sources.trace(source, input_signature, signature_key)
     model = ir.from_proto(_run_tf2onnx(source, concrete, opset, options))
@@ -72,10 +78,7 @@ def _run_tf2onnx(
     outputs = [tensor.name for tensor in concrete.outputs if tensor.dtype != tf.resource]
     with tf.device("/cpu:0"):
         frozen, tables = tf_loader.from_trackable(source, concrete, inputs, outputs, False)
-    with (
-        tf.Graph().as_default() as tf_graph,
-        _extra_types(),
-    ):
+    with tf.Graph().as_default() as tf_graph, _extra_types():
         tf.import_graph_def(frozen, name="")
         try:
             graph = tfonnx.process_tf_graph(

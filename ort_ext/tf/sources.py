@@ -32,7 +32,10 @@ def load(source: Any) -> Any:
         return source
     folder = os.fspath(source)
     if not tf.saved_model.contains_saved_model(folder):
-        raise FileNotFoundError(f"{folder} is not the folder of a SavedModel")
+        raise FileNotFoundError(
+            f"{folder} is not the folder of a SavedModel; "
+            "open a .keras or .h5 file with keras.models.load_model first"
+        )
     return tf.saved_model.load(folder)
 
 

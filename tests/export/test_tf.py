@@ -366,6 +366,20 @@ def test_what_cannot_run_is_an_error_at_conversion(tmp_path, function, cause):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"input_signature": "out.onnx"}, "'out.onnx', but must be a list.*output_path"),
+        ({"input_signature": ROWS}, "must be a list"),
+        ({"opset": 12}, "opset is 12, but must be from 13 to"),
+        ({"opset": 99}, "opset is 99, but must be from 13 to"),
+    ],
+)
+def test_bad_arguments(arguments, cause):
+    with pytest.raises((TypeError, ValueError), match=cause):
+        convert(tf.nn.selu, **arguments)
+
+
 def test_bfloat16_keeps_its_range(cpu):
     def forms(x, ids):
         return {"y": tf.cast(tf.math.segment_max(tf.cast(x, tf.bfloat16), ids), tf.float32)}

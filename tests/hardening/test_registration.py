@@ -54,6 +54,12 @@ def test_an_unknown_instruction_set_is_refused():
         Backend("mmx").session(MODEL)
 
 
+def test_names_that_load_on_first_use_can_be_found():
+    script = "import ort_ext; print(*dir(ort_ext), ort_ext.rewrite.ModelError.__name__)"
+    names = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {*ort_ext.__all__, "ModelError"} <= set(names)
+
+
 def test_import_is_light_and_leaves_onnx_working():
     """onnx.reference indexes schemas by bare name, and some of ours have standard names."""
     script = "import sys, ort_ext; print(*sys.modules); import onnx.reference"

@@ -2,6 +2,7 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from ort_ext import ops
@@ -50,6 +51,12 @@ def test_builder_wires_inputs_outputs_and_attributes(cpu, op):
 def test_omitted_inputs_keep_the_later_ones_in_place():
     assert ops.segment_reduce("x", "ids", "y", weights="w").input == ["x", "ids", "", "", "w"]
     assert ops.segment_reduce("x", "ids", "y").input == ["x", "ids"]
+
+
+@pytest.mark.parametrize("count", [0, 5, np.array([0, 1])], ids=repr)
+def test_a_value_is_not_taken_for_a_tensors_name(count):
+    with pytest.raises(ValueError, match=r"num_segments is .*, but must be a tensor's name"):
+        ops.segment_reduce("x", "ids", "y", num_segments=count)
 
 
 def test_a_whole_number_serves_as_a_float_attribute(cpu):
