@@ -30,9 +30,10 @@ if(with_cuda)
 endif()
 
 if(with_cuda)
-  # Turing to Blackwell, and PTX for later ones. Set only now, since an old nvcc would refuse them.
+  # Turing to Blackwell. The PTX is 10.0's, since it must also serve 11.0, which has no machine code.
+  # Set only now, since an old nvcc would refuse them.
   if(use_default_architectures)
-    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100-real 120
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90-real 100 120-real
       CACHE STRING "The GPUs to build for" FORCE)
   endif()
   set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)  # CMake knows this from 3.25.2 on.

@@ -69,15 +69,16 @@ def cuda_status() -> str:
         reason = "no driver was found; a GPU needs NVIDIA's driver 580 or later"
     elif state["error"]:
         reason = f"the NVIDIA driver says: {state['error']}"
-    elif (gpu := state["devices"][0])["architecture"] < min(state["architectures"]):
+    elif not state["fits_device"]:
+        gpu, built = state["devices"][0], (str(code / 10) for code in state["architectures"])
         reason = (
             f"{gpu['name']} has compute capability {gpu['architecture'] / 10}, "
-            f"but the kernels are built for {min(state['architectures']) / 10} and later"
+            f"but the kernels are built for {', '.join(built)}"
         )
     elif not _runtime_offers_cuda():
         reason = f"this onnxruntime does not offer {CUDA}; to replace it, run: {_REINSTALL}"
     elif not _cuda_provider_starts():
         reason = f"onnxruntime cannot start {CUDA}; to get its libraries, run: {_REINSTALL}"
     else:
-        return f"in use on {gpu['name']}"
+        return f"in use on {state['devices'][0]['name']}"
     return f"not in use: {reason}"

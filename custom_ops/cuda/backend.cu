@@ -28,6 +28,16 @@ std::string describe_device(const cudaDeviceProp& device) {
                 device.major * 10 + device.minor, "}");
 }
 
+__global__ void probe() {}
+
+// Only the driver can tell: machine code serves one family of cards, and PTX all later ones.
+bool has_code_for_current_device() {
+  cudaFuncAttributes attributes;
+  const cudaError_t status = cudaFuncGetAttributes(&attributes, reinterpret_cast<void*>(probe));
+  cudaGetLastError();  // Or CUB would report it in a later run.
+  return status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction;
+}
+
 }  // namespace
 
 const std::vector<Kernel>& kernels() {
@@ -44,10 +54,12 @@ std::string describe() {
     status = cudaGetDeviceProperties(&devices[i], i);
   }
   const auto architecture = [](int code) { return to_text(code / 10); };
-  return concat(R"({"built": true, "architectures": )",
-                json::list(std::vector{__CUDA_ARCH_LIST__}, architecture), R"(, "driver": )",
-                driver, R"(, "devices": )", json::list(devices, describe_device), R"(, "error": )",
-                status == cudaSuccess ? "null" : json::quote(cudaGetErrorString(status)), "}");
+  return concat(
+      R"({"built": true, "architectures": )",
+      json::list(std::vector{__CUDA_ARCH_LIST__}, architecture), R"(, "driver": )", driver,
+      R"(, "devices": )", json::list(devices, describe_device), R"(, "fits_device": )",
+      json::boolean(status == cudaSuccess && has_code_for_current_device()), R"(, "error": )",
+      status == cudaSuccess ? "null" : json::quote(cudaGetErrorString(status)), "}");
 }
 
 }  // namespace ort_ext::cuda

@@ -15,6 +15,7 @@ WORKING = {
     "architectures": [75, 90],
     "driver": 13000,
     "devices": [{"name": "H100", "architecture": 90}],
+    "fits_device": True,
     "error": None,
 }
 
@@ -69,7 +70,7 @@ def test_the_clash_of_wheels_never_means_a_silent_run_on_the_cpu():
         ({"built": False}, [CUDA], True, "not in use: built without nvcc"),
         ({"driver": 0, "error": "too old"}, [CUDA], True, "not in use: no driver"),
         ({"error": "no device"}, [CUDA], True, "not in use: the NVIDIA driver says: no device"),
-        ({"architectures": [100]}, [CUDA], True, "not in use: H100 has compute capability 9.0"),
+        ({"fits_device": False}, [CUDA], True, "not in use: H100 has compute capability 9.0"),
         ({}, [], True, "not in use: this onnxruntime does not offer"),
         ({}, [CUDA], False, "not in use: onnxruntime cannot start"),
         ({}, [CUDA], True, "in use on H100"),
