@@ -52,25 +52,31 @@ def _options(threads: int) -> onnxruntime.SessionOptions:
     return options
 
 
-def _to_ort(array: Array) -> onnxruntime.OrtValue:
+def _to_ort_value(array: Array) -> onnxruntime.OrtValue:
+    """Shares the memory of a contiguous `array`."""
     element_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
     bits = np.asarray(array, order="C").view(f"u{array.itemsize}")
     return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element_type)
 
 
-def _from_ort(value: onnxruntime.OrtValue) -> Array:
-    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(value.element_type())
-    return np.frombuffer(content, dtype).reshape(value.shape())
+def _to_numpy(value: onnxruntime.OrtValue) -> Array:
+    array = np.empty(value.shape(), onnx.helper.tensor_dtype_to_np_dtype(value.element_type()))
+    if array.size:
+        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
+    return array
+
+
+def run_on_numbers(session: onnxruntime.InferenceSession, feeds: Feeds) -> list[Array]:
+    """`session.run(None, feeds)` for numeric tensors, bfloat16 included, which that refuses."""
+    values = {name: _to_ort_value(array) for name, array in feeds.items()}
+    return [_to_numpy(value) for value in session.run_with_ort_values(None, values)]
 
 
 def _runner(session: onnxruntime.InferenceSession, feeds: Feeds) -> Callable[[], list[Any]]:
     ends = [*session.get_inputs(), *session.get_outputs()]
     if all(end.type != "tensor(bfloat16)" for end in ends):
         return lambda: session.run(None, dict(feeds))
-    # `run` takes no bfloat16.
-    values = {name: _to_ort(array) for name, array in feeds.items()}
-    return lambda: list(map(_from_ort, session.run_with_ort_values(None, values)))
+    return lambda: run_on_numbers(session, feeds)
 
 
 def _difference(name: str, expected: Any, actual: Any) -> Difference:

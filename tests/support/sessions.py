@@ -1,13 +1,15 @@
 """Building one-node models and running any model on NumPy arrays, bfloat16 included."""
 
-import ctypes
-
 import ml_dtypes
 import numpy as np
 import onnxruntime as ort
 from onnx import helper, inliner
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_state
 from packaging.version import Version
+
+from ort_ext.commands.comparison import run_on_numbers
+
+run = run_on_numbers
 
 DOMAIN = "ai.ort_ext"
 HALVES = [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)]
@@ -88,23 +90,3 @@ def stock_session(model):
     return ort.InferenceSession(
         model.SerializeToString(), session_options(), providers=["CPUExecutionProvider"]
     )
-
-
-def to_ort_value(array):
-    """Shares the memory of a contiguous `array`."""
-    bits = np.asarray(array, order="C").view(f"u{array.itemsize}")
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(bits, element_type(array.dtype))
-
-
-def to_numpy(value):
-    """Copies an OrtValue in host memory; its own `numpy()` refuses bfloat16."""
-    array = np.empty(value.shape(), helper.tensor_dtype_to_np_dtype(value.element_type()))
-    if array.size:
-        ctypes.memmove(array.ctypes.data, value.data_ptr(), array.nbytes)
-    return array
-
-
-def run(session, feeds):
-    """`session.run(None, feeds)` for arrays of any type."""
-    values = {name: to_ort_value(array) for name, array in feeds.items()}
-    return [to_numpy(value) for value in session.run_with_ort_values(None, values)]
