@@ -23,6 +23,8 @@ class Parameter:
     types: tuple[int, ...]
     optional: bool = False
     scalar: bool = False
+    variadic: bool = False
+    """Whether it is a last input that may be given any number of times."""
     has_own_type: bool = False
     """Whether it always has the type of input 0."""
 
@@ -45,6 +47,11 @@ class Schema:
     inputs: tuple[Parameter, ...]
     outputs: tuple[Parameter, ...]
     attributes: tuple[Attribute, ...]
+
+    def inputs_for(self, given: int) -> tuple[Parameter, ...]:
+        """The inputs of a node that names `given` of them: a variadic one is repeated."""
+        last = self.inputs[-1]
+        return self.inputs + (last,) * (given - len(self.inputs)) * last.variadic
 
     def output_types(self, own_type: int) -> list[int]:
         return [output.types[self.types.index(own_type)] for output in self.outputs]
@@ -101,6 +108,15 @@ def _encode_input(node: InferenceContext, index: int, scalar: bool, names: list[
     return [True, count, len(tensor.shape.dim), *(_encode_size(d, names) for d in tensor.shape.dim)]
 
 
+def _encode_attribute(attribute: Attribute, given: onnx.AttributeProto | None) -> list[int]:
+    if given is None:
+        return [False, 0]
+    if attribute.kind == "int":
+        return [True, given.i]
+    choices = [choice.encode() for choice in attribute.choices]
+    return [True, choices.index(given.s)] if given.s in choices else [False, 0]
+
+
 def _tensor_type(node: InferenceContext, index: int) -> onnx.TypeProto.Tensor:
     return (node.get_input_type(index) or onnx.TypeProto()).tensor_type
 
@@ -111,13 +127,13 @@ def _infer(schema: Schema, node: InferenceContext) -> None:
     if own_type is None or own_type not in schema.types:
         return
     names: list[str] = []
-    numbers: list[int] = []
-    for index, parameter in enumerate(schema.inputs):
+    inputs = schema.inputs_for(node.get_num_inputs())
+    numbers = [len(inputs)]
+    for index, parameter in enumerate(inputs):
         numbers += _encode_input(node, index, parameter.scalar, names)
     for attribute in schema.attributes:
-        if attribute.kind == "int":
-            given = node.get_attribute(attribute.name)
-            numbers += [False, 0] if given is None else [True, given.i]
+        if attribute.kind != "float":
+            numbers += _encode_attribute(attribute, node.get_attribute(attribute.name))
     array = (ctypes.c_int64 * len(numbers))(*numbers)
     shapes = library.call("OrtExtInferShapes", schema.name.encode(), array)["shapes"]
     for index, element_type in enumerate(schema.output_types(own_type)[: node.get_num_outputs()]):
@@ -142,7 +158,8 @@ def _register(schema: Schema) -> None:
         names = (onnx.TensorProto.DataType.Name(t).lower() for t in dict.fromkeys(parameter.types))
         constraints[variable] = [f"tensor({name})" for name in names]
         options = OpSchema.FormalParameterOption
-        option = options.Optional if parameter.optional else options.Single
+        required = options.Variadic if parameter.variadic else options.Single
+        option = options.Optional if parameter.optional else required
         return OpSchema.FormalParameter(parameter.name, variable, param_option=option)
 
     registered = OpSchema(

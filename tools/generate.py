@@ -41,8 +41,10 @@ def _builder(schema: Schema) -> str:
     inputs = [f"{p.name}_input" if p.name in attributes else p.name for p in schema.inputs]
     outputs = [output.name for output in schema.outputs]
     required = sum(not parameter.optional for parameter in schema.inputs)
+    kinds = ["Sequence[str]" if parameter.variadic else "str" for parameter in schema.inputs]
     parameters = [
-        *(f"{name}: str" for name in inputs[:required] + outputs),
+        *(f"{name}: {kind}" for name, kind in zip(inputs[:required], kinds, strict=False)),
+        *(f"{name}: str" for name in outputs),
         "*",
         *(f"{name}: str | None = None" for name in inputs[required:]),
         *map(_keyword, schema.attributes),
@@ -75,7 +77,8 @@ def builders() -> str:
     names = "".join(f'    "{name}",\n' for name in sorted(map(builder_name, SCHEMAS.values())))
     header = (
         '"""A builder for each operator. Written by tools/generate.py from the schemas."""\n\n'
-        "from typing import Literal\n\nfrom onnx import NodeProto\n\n"
+        "from collections.abc import Sequence\nfrom typing import Literal\n\n"
+        "from onnx import NodeProto\n\n"
         f"from ort_ext.ops.node import make_node\n\n__all__ = [\n{names}]\n"
     )
     return "\n\n".join([header, *map(_builder, SCHEMAS.values())])
@@ -89,7 +92,9 @@ def _types(schema: Schema) -> str:
 
 def _row(schema: Schema) -> str:
     def names(parameters: tuple[Parameter, ...]) -> str:
-        return ", ".join(f"[{p.name}]" if p.optional else p.name for p in parameters)
+        return ", ".join(
+            f"[{p.name}]" if p.optional else p.name + "..." * p.variadic for p in parameters
+        )
 
     def attribute(a: Attribute) -> str:
         if a.choices:

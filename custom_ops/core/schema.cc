@@ -27,7 +27,7 @@ const AttributeValue& Attributes::find(std::string_view name) const {
 void check_inputs(const Schema& schema, std::span<const Tensor> inputs) {
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Tensor& tensor = inputs[i];
-    const Input& input = schema.inputs[i];
+    const Input& input = schema.input(i);
     if (!tensor) {
       if (!input.optional) fail(input.name, " is required");
       continue;

@@ -2,6 +2,7 @@
 // the operator reference.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <span>
 #include <string>
@@ -20,7 +21,8 @@ struct Input {
   std::string_view name;
   std::vector<DType> types = {};  // Empty for the operator's own type, which input 0 always has.
   bool optional = false;
-  bool scalar = false;  // Shape [] or [1], and in host memory for every provider.
+  bool scalar = false;    // Shape [] or [1], and in host memory for every provider.
+  bool variadic = false;  // The last input may be given any number of times, but at least once.
 };
 
 struct Output {
@@ -110,6 +112,12 @@ struct Schema {
   ShapeRule infer_shapes = nullptr;
   void (*check_attributes)(const Attributes&) = nullptr;  // Runs when the session is created.
   bool in_place = false;  // Output 0 may reuse the memory of input 0.
+
+  // How many inputs a kernel and a shape rule see, for a node that names `given`.
+  size_t input_count(size_t given) const {
+    return inputs.back().variadic ? std::max(given, inputs.size()) : inputs.size();
+  }
+  const Input& input(size_t index) const { return inputs[std::min(index, inputs.size() - 1)]; }
 };
 
 // The checks that the schema alone decides: types, and the shapes of scalars.

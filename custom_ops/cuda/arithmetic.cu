@@ -1,12 +1,14 @@
-// DenseUpdate and QuantizedAdd.
+// BiasAdd, DenseUpdate and QuantizedAdd.
 #include "cuda/elementwise.cuh"
 #include "cuda/kernels.h"
+#include "ops/bias_add.h"
 #include "ops/dense_update.h"
 #include "ops/quantized_add.h"
 
 namespace ort_ext::cuda {
 namespace {
 
+#include "math/bias_add.inl"
 #include "math/updates.inl"
 
 __global__ void write_range(float* min, float* max, float range) {
@@ -15,6 +17,20 @@ __global__ void write_range(float* min, float* max, float range) {
 }
 
 }  // namespace
+
+void bias_add(Context& context, Stream& stream) {
+  const BiasAddPlan plan = plan_bias_add(context);
+  const ElementwisePlan& elements = plan.elements;
+  void* out = context.output(0, elements.shape);
+  if (elements.size == 0) return;
+  FloatTypes::visit(elements.type, [&]<class T>(T) {
+    const auto add = [&](auto... residual) {
+      map_elements(stream, static_cast<T*>(out), elements.size, BiasAdd{plan.rectifies},
+                   Dense<T>(elements.operands[0]), Broadcast<T>(elements.operands[1]), residual...);
+    };
+    context.input(2) ? add(Dense<T>(elements.operands[2])) : add();
+  });
+}
 
 void dense_update(Context& context, Stream& stream) {
   const DenseUpdatePlan plan = plan_dense_update(context);

@@ -8,14 +8,17 @@ namespace {
 
 std::vector<Kernel> all_kernels() {
   std::vector<Kernel> kernels = {
+      {"BiasAdd", on_stream<bias_add>},
       {"DenseUpdate", on_stream<dense_update>},
       {"EmbeddingBag", on_stream<embedding_bag>},
       {"GroupByWindow", on_stream<group_by_window>},
       {"InTopK", on_stream<in_top_k>},
+      {"PairwiseDot", on_stream<pairwise_dot>},
       {"QuantizedAdd", on_stream<quantized_add>},
       {"ScatterReduce", on_stream<scatter_reduce>},
       {"SegmentReduce", on_stream<segment_reduce>},
       {"SegmentSoftmax", on_stream<segment_softmax>},
+      {"SortSegments", on_stream<sort_segments>},
       {"Sparsemax", on_stream<sparsemax>},
       {"SparsemaxGrad", on_stream<sparsemax_gradient>},
   };

@@ -14,14 +14,17 @@ void on_stream(Context& context) {
 
 std::vector<Kernel> activation_kernels();
 
+void bias_add(Context& context, Stream& stream);
 void dense_update(Context& context, Stream& stream);
 void embedding_bag(Context& context, Stream& stream);
 void group_by_window(Context& context, Stream& stream);
 void in_top_k(Context& context, Stream& stream);
+void pairwise_dot(Context& context, Stream& stream);
 void quantized_add(Context& context, Stream& stream);
 void scatter_reduce(Context& context, Stream& stream);
 void segment_reduce(Context& context, Stream& stream);
 void segment_softmax(Context& context, Stream& stream);
+void sort_segments(Context& context, Stream& stream);
 void sparsemax(Context& context, Stream& stream);
 void sparsemax_gradient(Context& context, Stream& stream);
 

@@ -1,9 +1,11 @@
 #include "ops/registry.h"
 
 #include "ops/activations.h"
+#include "ops/bias_add.h"
 #include "ops/dense_update.h"
 #include "ops/group_by_window.h"
 #include "ops/in_top_k.h"
+#include "ops/pairwise_dot.h"
 #include "ops/quantized_add.h"
 #include "ops/segments.h"
 #include "ops/sparsemax.h"
@@ -16,8 +18,9 @@ const std::vector<Schema>& schemas() {
     for (auto family : {segment_schemas, activation_schemas, sparsemax_schemas}) {
       for (Schema& schema : family()) all.push_back(std::move(schema));
     }
-    all.insert(all.end(), {in_top_k_schema(), quantized_add_schema(), dense_update_schema(),
-                           group_by_window_schema()});
+    all.insert(all.end(),
+               {bias_add_schema(), pairwise_dot_schema(), in_top_k_schema(), quantized_add_schema(),
+                dense_update_schema(), group_by_window_schema()});
     return all;
   }();
   return all;

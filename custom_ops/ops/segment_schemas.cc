@@ -27,6 +27,14 @@ StaticShapes embedding_bag_shape(std::span<const StaticInput> inputs,
   return rows_like(bags, inputs[0].shape, 1);
 }
 
+StaticShapes sort_segments_shapes(std::span<const StaticInput> inputs,
+                                  const Attributes& attributes) {
+  const bool drops = attributes.choice<NegativeIds>("negative_ids") == NegativeIds::kDrop;
+  const std::optional<Shape>& ids = inputs[0].shape;
+  const Shape shape = {!drops && ids && ids->size() == 1 ? ids->front() : kUnknownSize};
+  return {shape, shape};
+}
+
 }  // namespace
 
 std::vector<Schema> segment_schemas() {
@@ -90,6 +98,16 @@ std::vector<Schema> segment_schemas() {
           .outputs = {{"out"}},
           .attributes = {negative_ids},
           .infer_shapes = shape_of_input<0>,
+      },
+      {
+          .name = "SortSegments",
+          .doc = "Sorts messages stably by segment, once for several reductions. The order names "
+                 "each by its position, or by its element of indices.",
+          .types = IndexTypes::codes(),
+          .inputs = {{"segment_ids"}, num_segments, indices},
+          .outputs = {{"sorted_ids", DType::kInt32}, {"order", DType::kInt64}},
+          .attributes = {negative_ids},
+          .infer_shapes = sort_segments_shapes,
       },
   };
 }

@@ -202,6 +202,15 @@ SegmentPlan plan_segment_softmax(const Context& context) {
   return plan;
 }
 
+SegmentPlan plan_sort_segments(const Context& context) {
+  const Tensor &ids = context.input(0), &indices = context.input(2);
+  require_rank(ids, 1);
+  if (indices) require_same_shape(indices, ids);
+  SegmentPlan plan = plan_messages(ids, ids, {}, {});
+  plan.segments = plan_ids(context, ids, read_num_segments(context.input(1)));
+  return plan;
+}
+
 void fail_on_bad_index(const SegmentPlan& plan) {
   const Messages& messages = plan.messages;
   int64_t count = messages.count;

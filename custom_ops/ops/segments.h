@@ -87,6 +87,9 @@ SegmentPlan plan_scatter_reduce(const Context& context);
 SegmentPlan plan_embedding_bag(const Context& context);
 SegmentPlan plan_segment_softmax(const Context& context);
 
+// Of the ids alone: the indices only travel with them, so any value will do.
+SegmentPlan plan_sort_segments(const Context& context);
+
 // Kernels only notice that some id, offset or index is bad. This finds the first and throws, so
 // the message is the same on any back end and any number of threads. The arrays must be in host
 // memory. The index of a dropped message counts.

@@ -35,8 +35,12 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const char* provide
     return to_runtime(index == 0 ? self(op).type : DType::kUndefined);
   };
   GetInputCharacteristic = [](const OrtCustomOp* op, size_t index) {
-    return self(op).schema.inputs[index].optional ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
+    const Input& input = self(op).schema.inputs[index];
+    if (input.variadic) return INPUT_OUTPUT_VARIADIC;
+    return input.optional ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
   };
+  GetVariadicInputMinArity = [](const OrtCustomOp*) { return 1; };
+  GetVariadicInputHomogeneity = [](const OrtCustomOp*) { return 1; };
   GetInputMemoryType = [](const OrtCustomOp* op, size_t index) {
     return self(op).schema.inputs[index].scalar ? OrtMemTypeCPUInput : OrtMemTypeDefault;
   };

@@ -14,7 +14,8 @@ std::string code(DType type) { return to_text(static_cast<int>(type)); }
 std::string describe_input(const Input& input) {
   return concat(R"({"name": )", json::quote(input.name), R"(, "types": )",
                 json::list(input.types, code), R"(, "optional": )", json::boolean(input.optional),
-                R"(, "scalar": )", json::boolean(input.scalar), "}");
+                R"(, "scalar": )", json::boolean(input.scalar), R"(, "variadic": )",
+                json::boolean(input.variadic), "}");
 }
 
 std::string describe_attribute(const Attribute& attribute) {
@@ -80,15 +81,15 @@ extern "C" {
   });
 }
 
-// Applies a shape rule. For each input of the schema, `numbers` holds: whether it is present, its
-// count (see StaticInput), its rank or -1, and its sizes. Then for each integer attribute: whether
-// it is set, and its value.
+// Applies a shape rule. `numbers` starts with the number of inputs, omitted ones included. For each
+// it holds: whether it is present, its count (see StaticInput), its rank or -1, and its sizes. Then
+// for each attribute that is no float: whether it is set, and its value or its choice's position.
 [[gnu::visibility("default")]] const char* OrtExtInferShapes(const char* op,
                                                              const int64_t* numbers) {
   return answer([&] {
     const auto schema = std::ranges::find(schemas(), op, &Schema::name);
     if (schema == schemas().end()) fail("there is no operator ", op);
-    std::vector<StaticInput> inputs(schema->inputs.size());
+    std::vector<StaticInput> inputs(*numbers++);
     for (StaticInput& input : inputs) {
       input.present = *numbers++;
       input.count = *numbers++;
@@ -99,7 +100,7 @@ extern "C" {
     }
     Attributes attributes(schema->attributes);
     for (size_t i = 0; i < schema->attributes.size(); ++i) {
-      if (schema->attributes[i].kind != Attribute::Kind::kInt) continue;
+      if (schema->attributes[i].kind == Attribute::Kind::kFloat) continue;
       if (numbers[0]) attributes.values[i] = numbers[1];
       numbers += 2;
     }

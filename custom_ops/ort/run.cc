@@ -25,9 +25,9 @@ std::vector<Tensor> read_inputs(const Schema& schema, OrtKernelContext* runtime)
   size_t given = 0;
   check(api().KernelContext_GetInputCount(runtime, &given));
   std::vector<Tensor> inputs;
-  inputs.reserve(schema.inputs.size());
-  for (size_t i = 0; i < schema.inputs.size(); ++i) {
-    inputs.push_back(view_of(i < given ? input_value(runtime, i) : nullptr, schema.inputs[i].name));
+  inputs.reserve(schema.input_count(given));
+  for (size_t i = 0; i < schema.input_count(given); ++i) {
+    inputs.push_back(view_of(i < given ? input_value(runtime, i) : nullptr, schema.input(i).name));
   }
   check_inputs(schema, inputs);
   return inputs;

@@ -41,20 +41,36 @@ StaticInput read_input(OrtShapeInferContext* node, size_t index, DimensionNames&
   return {true, shape};
 }
 
-Attributes read_integer_attributes(const Schema& schema, OrtShapeInferContext* node) {
+int64_t read_integer(const OrtOpAttr* given) {
+  int64_t value = 0;
+  size_t size = 0;
+  check(api().ReadOpAttr(given, ORT_OP_ATTR_INT, &value, sizeof(value), &size));
+  return value;
+}
+
+int64_t read_choice(const OrtOpAttr* given, const Attribute& attribute) {
+  char text[32];  // No choice is longer.
+  size_t size = 0;
+  check(api().ReadOpAttr(given, ORT_OP_ATTR_STRING, text, sizeof(text), &size));
+  const auto choice = std::ranges::find(attribute.choices, std::string_view(text, size));
+  if (choice == attribute.choices.end()) fail(attribute.name, " is none of its choices");
+  return choice - attribute.choices.begin();
+}
+
+// No shape depends on a float.
+Attributes read_shaping_attributes(const Schema& schema, OrtShapeInferContext* node) {
   Attributes attributes(schema.attributes);
   for (size_t i = 0; i < schema.attributes.size(); ++i) {
-    const OrtOpAttr* attribute = nullptr;
-    const std::string name(schema.attributes[i].name);
-    if (schema.attributes[i].kind != Attribute::Kind::kInt ||
-        !succeeds(api().ShapeInferContext_GetAttribute(node, name.c_str(), &attribute)) ||
-        attribute == nullptr) {
+    const Attribute& attribute = schema.attributes[i];
+    const OrtOpAttr* given = nullptr;
+    const std::string name(attribute.name);
+    if (attribute.kind == Attribute::Kind::kFloat ||
+        !succeeds(api().ShapeInferContext_GetAttribute(node, name.c_str(), &given)) ||
+        given == nullptr) {
       continue;
     }
-    int64_t value = 0;
-    size_t size = 0;
-    check(api().ReadOpAttr(attribute, ORT_OP_ATTR_INT, &value, sizeof(value), &size));
-    attributes.values[i] = value;
+    attributes.values[i] = attribute.kind == Attribute::Kind::kInt ? read_integer(given)
+                                                                   : read_choice(given, attribute);
   }
   return attributes;
 }
@@ -89,11 +105,11 @@ void infer_shapes(const Schema& schema, OrtShapeInferContext* node) {
   size_t given = 0;
   check(api().ShapeInferContext_GetInputCount(node, &given));
   DimensionNames names;
-  std::vector<StaticInput> inputs(schema.inputs.size());
+  std::vector<StaticInput> inputs(schema.input_count(given));
   for (size_t i = 0; i < std::min(given, inputs.size()); ++i)
     inputs[i] = read_input(node, i, names);
 
-  const StaticShapes shapes = schema.infer_shapes(inputs, read_integer_attributes(schema, node));
+  const StaticShapes shapes = schema.infer_shapes(inputs, read_shaping_attributes(schema, node));
   for (size_t i = 0; i < shapes.size(); ++i) {
     // The runtime would take an unknown size for a literal -1, and fold Shape nodes to it.
     if (!shapes[i] || std::ranges::count(*shapes[i], kUnknownSize) > 0) continue;

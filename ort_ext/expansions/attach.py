@@ -2,7 +2,8 @@
 
 import dataclasses
 import hashlib
-from collections import Counter
+import itertools
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -83,9 +84,12 @@ def attach_functions(model: ir.Model) -> list[str]:
         model.ir_version = max(model.ir_version, IR_VERSION_WITH_OVERLOADS)
         for node in nodes:
             node.overload = function.overload
-    variants = Counter(name for domain, name, _ in model.functions if domain == DOMAIN)
-    for op_type in (name for name, count in variants.items() if count > 1):
-        model.functions[DOMAIN, op_type, ""] = _tripwire(op_type, opset)
+    arities: defaultdict[str, list[int]] = defaultdict(list)
+    for (domain, op_type, _), function in model.functions.items():
+        arities[op_type] += [len(function.inputs)] if domain == DOMAIN else []
+    for op_type, counts in arities.items():
+        if len(counts) > 1:
+            model.functions[DOMAIN, op_type, ""] = _tripwire(op_type, max(counts), opset)
     return list(dict.fromkeys(notes))
 
 
@@ -144,12 +148,13 @@ def _signature(node: ir.Node) -> Signature:
     require(node.op_type in EXPANSIONS, "it has no form in standard ONNX")
     schema = SCHEMAS[node.op_type]
     types = [None if value is None else _dtype(value) for value in node.inputs]
-    require(0 < len(types) <= len(schema.inputs), f"it has {len(types)} inputs")
+    formals = schema.inputs_for(len(types))
+    require(0 < len(types) <= len(formals), f"it has {len(types)} inputs")
     require(len(node.outputs) == len(schema.outputs), f"it has {len(node.outputs)} outputs")
     if types[0] == UNKNOWN and schema.outputs[0].types == schema.inputs[0].types:
         types[0] = _dtype(node.outputs[0])
     require(types[0] != UNKNOWN, f"the type of {schema.inputs[0].name} is unknown")
-    for formal, dtype in zip(schema.inputs, types + [None] * len(schema.inputs), strict=False):
+    for formal, dtype in itertools.zip_longest(formals, types):
         if dtype is None:
             require(formal.optional, f"{formal.name} is missing")
         else:
@@ -174,11 +179,16 @@ def _as_stored(value: Any) -> Any:
     return float(np.float32(value)) if isinstance(value, float) else value
 
 
+def _formals(schema: Schema, count: int) -> list[ir.Value]:
+    formals = enumerate(schema.inputs_for(count)[:count])
+    return [ir.Value(name=formal.name + f"_{i}" * formal.variadic) for i, formal in formals]
+
+
 def _build(signature: Signature, opset: int) -> tuple[ir.Function, int]:
     """The function for `opset`, and the lowest opset in which it is valid."""
     schema = SCHEMAS[signature.op_type]
     body = Body(opset)
-    formals = [ir.Value(name=formal.name) for formal in schema.inputs[: len(signature.input_types)]]
+    formals = _formals(schema, len(signature.input_types))
     inputs = [
         None if dtype is None else Expr(body, formal, dtype)
         for formal, dtype in zip(formals, signature.input_types, strict=True)
@@ -193,14 +203,14 @@ def _build(signature: Signature, opset: int) -> tuple[ir.Function, int]:
     return _function(schema, signature.overload, graph), body.needed_opset
 
 
-def _tripwire(op_type: str, opset: int) -> ir.Function:
+def _tripwire(op_type: str, inputs: int, opset: int) -> ir.Function:
     """A function that no node calls, and that fails to load under the name of the remedy.
 
     A runtime that ignores overloads takes an operator's last function for all of its nodes, and
     would otherwise give wrong results silently.
     """
     schema, body = SCHEMAS[op_type], Body(opset)
-    formals = [ir.Value(name=formal.name) for formal in schema.inputs]
+    formals = _formals(schema, inputs)
     impossible = body.constant([-2], ir.DataType.INT64).value
     outputs = [
         body.tape.op("Reshape", [formals[0], impossible], name=f"{TRIPWIRE} ({output.name})")

@@ -129,9 +129,10 @@ def op(
     *operands: Operand,
     dtype: ir.DataType | None = None,
     outputs: int = 1,
+    result: int = 0,
     **attributes: Any,
 ) -> Expr:
-    """Records a node and returns its first output, by default typed as its first non-mask input."""
+    """Records a node and returns output `result`, by default typed as its first non-mask input."""
     tensors = [operand for operand in operands if isinstance(operand, Expr)]
     body = tensors[0].body
     common = next((tensor.dtype for tensor in tensors if tensor.dtype != BOOL), BOOL)
@@ -141,7 +142,7 @@ def op(
     ]
     values = [x.value for x in inputs]
     results = body.tape.op_multi_out(op_type, values, attributes, num_outputs=outputs)
-    return Expr(body, results[0], dtype or common)
+    return Expr(body, results[result], dtype or common)
 
 
 def concat(*parts: Operand) -> Expr:

@@ -1,4 +1,4 @@
-"""InTopK, QuantizedAdd and DenseUpdate."""
+"""BiasAdd, PairwiseDot, InTopK, QuantizedAdd and DenseUpdate."""
 
 import math
 
@@ -10,13 +10,41 @@ from ort_ext.expansions.expr import (
     INT64,
     Expr,
     clamp,
+    concat,
+    full,
     maximum,
     minimum,
     op,
     require,
     where,
 )
-from ort_ext.expansions.registry import expansion
+from ort_ext.expansions.registry import activation, expansion
+
+
+@activation("BiasAdd")
+def bias_add(x: Expr, bias: Expr, residual: Expr | None, *, activation: str) -> Expr:
+    total = x + bias if residual is None else x + bias + residual
+    return where(total < 0, 0, total) if activation == "relu" else total
+
+
+def as_features(x: Expr) -> Expr:
+    """[B, D] as [B, 1, D], and [B, K, D] as it is."""
+    count = concat([1], x.shape.slice([1], [-1])).reduce("Prod", 0)
+    return x.reshape(x.shape.slice([0], [1]), count, x.shape.slice([-1]))
+
+
+@expansion("PairwiseDot")
+def pairwise_dot(*features: Expr, pairs: str, diagonal: int) -> Expr:
+    dtype = features[0].dtype
+    stack = op("Concat", *map(as_features, features), axis=1).widen()
+    products = op("MatMul", stack, op("Transpose", stack, perm=[0, 2, 1])).cast(dtype)
+    if pairs == "all":
+        return products
+    upper = int(pairs == "upper")  # Trilu has opset 14, as has the reshaping above.
+    offset = stack.body.constant(0 if diagonal else 2 * upper - 1, INT64)
+    triangle = op("Trilu", full(products.shape.slice([1]), 1, INT64), offset, upper=upper)
+    kept = op("Squeeze", op("NonZero", triangle.reshape([-1])), [0])
+    return op("Gather", op("Flatten", products), kept, axis=1)
 
 
 @expansion("InTopK")

@@ -36,14 +36,14 @@ class Segments:
         self.dropped = ids < 0
         bad = count + 1
         negative = count if negative_ids == "drop" else bad
-        self._ids = where(self.dropped, negative, where(ids < count, ids, bad))
+        self.ids = where(self.dropped, negative, where(ids < count, ids, bad))
 
     def row_shape(self, messages: Expr) -> Expr:
         return messages.shape.slice(self._rank)
 
     def as_matrix(self, messages: Expr) -> Expr:
         width = concat([1], self.row_shape(messages)).reduce("Prod", 0)
-        return messages.reshape(self._ids.shape, width)
+        return messages.reshape(self.ids.shape, width)
 
     def filled(self, messages: Expr, value: float) -> Expr:
         """Output rows as wide as `messages` that hold `value`."""
@@ -53,7 +53,7 @@ class Segments:
         name, opset = SCATTERS[reduction]
         start.body.needs_opset(opset)
         # Not Expand, which the stock runtime drops when the rows are known to be empty.
-        index = op("Tile", self._ids.reshape([-1, 1]), concat([1], messages.shape.slice([1])))
+        index = op("Tile", self.ids.reshape([-1, 1]), concat([1], messages.shape.slice([1])))
         rows = op("ScatterElements", with_spare_row(start), index, messages, reduction=name)
         return rows.slice([0], self.count)
 
@@ -66,12 +66,12 @@ class Segments:
         return rows
 
     def sizes(self) -> Expr:
-        ones = full(concat(self._ids.shape, [1]), 1, INT64)
+        ones = full(concat(self.ids.shape, [1]), 1, INT64)
         return self.scatter(self.filled(ones, 0), ones, "sum")
 
     def gather(self, rows: Expr) -> Expr:
         """For each message, its segment's row."""
-        return op("Gather", with_spare_row(rows), self._ids)
+        return op("Gather", with_spare_row(rows), self.ids)
 
 
 def with_spare_row(rows: Expr) -> Expr:
@@ -193,3 +193,18 @@ def segment_softmax(
     if negative_ids == "drop":
         y = where(segments.dropped.reshape([-1, 1]), 0, y)
     return y.reshape(scores.shape).cast(scores.dtype)
+
+
+@expansion("SortSegments")
+def sort_segments(
+    segment_ids: Expr, num_segments: Expr | None, indices: Expr | None, *, negative_ids: str
+) -> tuple[Expr, Expr]:
+    segments = Segments(segment_ids, num_segments, negative_ids)
+    # The lookup refuses bad ids, and gives dropped messages the highest.
+    limit = segments.count.reshape([]) + 1
+    ids = op("Gather", op("Range", 0, limit, 1), segments.ids)
+    kept = concat([0], (~segments.dropped).cast(INT64)).reduce("Sum", 0)
+    # Of equal elements, TopK takes the earlier first.
+    order = op("TopK", ids, kept, outputs=2, result=1, largest=0)
+    names = order if indices is None else op("Gather", indices, order).cast(INT64)
+    return op("Gather", ids, order).cast(ir.DataType.INT32), names

@@ -1,5 +1,6 @@
 """A builder for each operator. Written by tools/generate.py from the schemas."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from onnx import NodeProto
@@ -7,6 +8,7 @@ from onnx import NodeProto
 from ort_ext.ops.node import make_node
 
 __all__ = [
+    "bias_add",
     "dense_update",
     "elu",
     "elu_grad",
@@ -21,6 +23,7 @@ __all__ = [
     "lisht_grad",
     "mish",
     "mish_grad",
+    "pairwise_dot",
     "quantized_add",
     "rational_tanh",
     "rational_tanh_grad",
@@ -41,6 +44,7 @@ __all__ = [
     "soft_shrink_grad",
     "softplus",
     "softplus_grad",
+    "sort_segments",
     "sparsemax",
     "sparsemax_grad",
     "tanh_shrink",
@@ -140,6 +144,27 @@ def segment_softmax(
         "SegmentSoftmax",
         [scores, segment_ids, num_segments],
         [out],
+        name,
+        negative_ids=negative_ids,
+    )
+
+
+def sort_segments(
+    segment_ids: str,
+    sorted_ids: str,
+    order: str,
+    *,
+    num_segments: str | None = None,
+    indices: str | None = None,
+    negative_ids: Literal["error", "drop", "wrap"] = "error",
+    name: str | None = None,
+) -> NodeProto:
+    """Sorts messages stably by segment, once for several reductions. The order names each by its
+    position, or by its element of indices."""
+    return make_node(
+        "SortSegments",
+        [segment_ids, num_segments, indices],
+        [sorted_ids, order],
         name,
         negative_ids=negative_ids,
     )
@@ -360,6 +385,33 @@ def sparsemax_grad(
 ) -> NodeProto:
     """Where y > 0, dx is dy minus its mean over those places of the row; else 0."""
     return make_node("SparsemaxGrad", [dy, y], [dx], name, axis=axis)
+
+
+def bias_add(
+    x: str,
+    bias: str,
+    y: str,
+    *,
+    residual: str | None = None,
+    activation: Literal["none", "relu"] = "none",
+    name: str | None = None,
+) -> NodeProto:
+    """y = activation(x + bias + residual), in one pass. The bias broadcasts to x, and the
+    residual has the shape of x."""
+    return make_node("BiasAdd", [x, bias, residual], [y], name, activation=activation)
+
+
+def pairwise_dot(
+    features: Sequence[str],
+    products: str,
+    *,
+    pairs: Literal["all", "lower", "upper"] = "all",
+    diagonal: int = 0,
+    name: str | None = None,
+) -> NodeProto:
+    """The dot products of each sample's features with one another, as in DLRM: the whole matrix,
+    or a triangle of it row by row. Each input holds one feature or several."""
+    return make_node("PairwiseDot", [features], [products], name, pairs=pairs, diagonal=diagonal)
 
 
 def in_top_k(

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 import onnx
 
@@ -23,15 +24,25 @@ def _checked(op: str, attribute: Attribute, value: object) -> float | int | str:
 
 def make_node(
     op: str,
-    inputs: Sequence[str | None],
+    inputs: Sequence[Any],
     outputs: Sequence[str],
     name: str | None,
     /,
     **attributes: object,
 ) -> onnx.NodeProto:
-    """Build a node of our domain. An input or an attribute of None is left out."""
+    """Build a node of our domain. An input or an attribute of None is left out.
+
+    An input is a tensor's name or, if it is variadic, a list of them.
+    """
     schema = SCHEMAS[op]
-    for parameter, value in zip(schema.inputs + schema.outputs, [*inputs, *outputs], strict=True):
+    if schema.inputs[-1].variadic:
+        *inputs, repeated = inputs
+        if isinstance(repeated, str) or not repeated:
+            formal = schema.inputs[-1].name
+            raise ValueError(f"{op}: {formal} is {repeated!r}, but must be a list of names")
+        inputs += repeated
+    parameters = schema.inputs_for(len(inputs)) + schema.outputs
+    for parameter, value in zip(parameters, [*inputs, *outputs], strict=True):
         name_or_blank = "" if value is None else value
         if not isinstance(name_or_blank, str) or not (name_or_blank or parameter.optional):
             raise ValueError(f"{op}: {parameter.name} is {value!r}, but must be a tensor's name")

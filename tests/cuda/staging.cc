@@ -64,7 +64,7 @@ class Stage {
 std::vector<Tensor> upload(const Context& host, const Schema& schema, Stage& stage) {
   std::vector<Tensor> inputs(host.inputs().begin(), host.inputs().end());
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (!inputs[i] || schema.inputs[i].scalar) continue;
+    if (!inputs[i] || schema.input(i).scalar) continue;
     const size_t bytes = inputs[i].size() * size_of(inputs[i].type);
     void* twin = stage.twin_of(inputs[i].data, bytes);
     stage.copy(twin, inputs[i].data, bytes, cudaMemcpyHostToDevice);

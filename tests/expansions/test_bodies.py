@@ -11,6 +11,7 @@ from ort_ext.expansions.registry import EXPANSIONS
 from ort_ext.schema import SCHEMAS
 from tests.expansions.stock import portable_model, run_body
 from tests.support.conformance import CASES
+from tests.support.samples import sample
 from tests.support.sessions import FLOATS, INTEGERS, RUNTIME_ERRORS, feeds_of, run, stock_session
 
 # 24 is the newest that the oldest supported runtime loads.
@@ -71,6 +72,16 @@ def test_every_opset(opset):
         assert not any(node.op_type == "ScatterND" for node in function.node)
         onnx.checker.check_model(model, full_check=True)
         case.check(run(stock_session(model), feeds_of(case.inputs)))
+
+
+@pytest.mark.parametrize("opset", OPSETS)
+@pytest.mark.parametrize("op", ["BiasAdd", "PairwiseDot", "SortSegments"])
+def test_every_opset_of_operators_with_no_recorded_answers(op, opset):
+    call = sample(op)
+    model = portable_model(op, call.inputs, call.attributes, opset, shapes=True)
+    assert model.functions[0].opset_import[0].version == max(opset, 13 + (op == "PairwiseDot"))
+    onnx.checker.check_model(model, full_check=True)
+    call.check_outputs(run(stock_session(model), feeds_of(call.inputs)))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -163,6 +174,33 @@ def test_segment_softmax(cpu, dtype, negative_ids):
         assert_same(cpu, "SegmentSoftmax", *inputs, negative_ids=negative_ids)
 
 
+@pytest.mark.parametrize("negative_ids", ["drop", "wrap"])
+def test_sort_segments(cpu, negative_ids):
+    ids, indices = np.random.default_rng(0).integers(-7, 7, (2, 300), np.int32)
+    for size, rest in itertools.product([300, 1, 0], [[], [indices]]):
+        inputs = ids[:size], np.array(7), *(array[:size] for array in rest)
+        assert_same(cpu, "SortSegments", *inputs, negative_ids=negative_ids)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("activation", ["none", "relu"])
+def test_bias_add(cpu, dtype, activation):
+    rng = np.random.default_rng(0)
+    x, bias, residual = (segment_data(rng, shape, dtype) for shape in [(9, 4), 4, (9, 4)])
+    assert_same(cpu, "BiasAdd", x, bias, activation=activation)
+    assert_same(cpu, "BiasAdd", x, bias, residual[::-1], activation=activation)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("pairs", ["all", "lower", "upper"])
+def test_pairwise_dot(cpu, dtype, pairs):
+    rng = np.random.default_rng(0)
+    several, one = segment_data(rng, (6, 3, 4), dtype), segment_data(rng, (6, 4), dtype)
+    cases = [(several, one), (one,), (several[:0], one[:0]), (several[..., :0],)]
+    for features, diagonal in itertools.product(cases, [0, 1]):
+        assert_same(cpu, "PairwiseDot", *features, pairs=pairs, diagonal=diagonal)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_in_top_k(cpu, dtype):
     rng = np.random.default_rng(0)
@@ -195,6 +233,7 @@ def test_quantized_add(cpu, types, headroom_bits):
     ],
 )
 def test_a_bad_id_is_still_an_error(ids, count, negative_ids):
-    inputs = np.ones(2, np.float32), np.array(ids), np.array(count)
-    with pytest.raises(RUNTIME_ERRORS, match="out of data bounds"):
-        run_body("SegmentReduce", *inputs, negative_ids=negative_ids)
+    inputs = np.array(ids), np.array(count)
+    for op, data in [("SegmentReduce", [np.ones(2, np.float32)]), ("SortSegments", [])]:
+        with pytest.raises(RUNTIME_ERRORS, match="out of data bounds"):
+            run_body(op, *data, *inputs, negative_ids=negative_ids)

@@ -64,7 +64,7 @@ def _cast(array, dtype):
 
 def retype_one(draw, call):
     at = _position(draw, call)
-    allowed = SCHEMAS[call.op].inputs[at].types
+    allowed = SCHEMAS[call.op].inputs_for(len(call.inputs))[at].types
     types = [t for t in ALL_TYPES if element_type(t) in allowed and draw.random() < 0.7]
     call.inputs[at] = _cast(call.inputs[at], draw.choice(types or ALL_TYPES))
 

@@ -33,7 +33,7 @@ def fits_its_schema(call):
             return formal.optional
         return element_type(array.dtype) in ([own_type] if formal.has_own_type else formal.types)
 
-    inputs_fit = all(map(fits, schema.inputs, call.inputs))
+    inputs_fit = all(map(fits, schema.inputs_for(len(call.inputs)), call.inputs))
     kinds = {attribute.name: attribute.kind for attribute in schema.attributes}
     attributes_fit = all(kinds[name] == KINDS[type(x)] for name, x in call.attributes.items())
     return own_type in schema.types and inputs_fit and attributes_fit

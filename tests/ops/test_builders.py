@@ -31,7 +31,8 @@ def run_in_place_of_its_node(backend, node, call):
 @pytest.mark.parametrize("op", OPERATORS)
 def test_builder_wires_inputs_outputs_and_attributes(cpu, op):
     call, schema = sample(op), SCHEMAS[op]
-    names = list(zip(schema.inputs, feeds_of(call.inputs), strict=True))
+    given = list(feeds_of(call.inputs))
+    names = list(zip(schema.inputs, [given] if schema.inputs[0].variadic else given, strict=True))
     keywords = {"k": "k_input"}  # InTopK has an attribute of the same name
     node = getattr(ops, snake_case(op))(
         *(name for formal, name in names if not formal.optional),
@@ -57,6 +58,12 @@ def test_omitted_inputs_keep_the_later_ones_in_place():
 def test_a_value_is_not_taken_for_a_tensors_name(count):
     with pytest.raises(ValueError, match=r"num_segments is .*, but must be a tensor's name"):
         ops.segment_reduce("x", "ids", "y", num_segments=count)
+
+
+@pytest.mark.parametrize("features", ["x", [], ["x", ""]])
+def test_a_variadic_input_takes_a_list_of_names(features):
+    with pytest.raises(ValueError, match="PairwiseDot: features is"):
+        ops.pairwise_dot(features, "y")
 
 
 def test_a_whole_number_serves_as_a_float_attribute(cpu):

@@ -35,6 +35,10 @@ SYMBOLIC = [
     ("ScatterReduce", [["N", "F"], ["E"], ["E", "F"]], [["N", "F"]]),
     ("EmbeddingBag", [[100, "D"], ["E"], ["B"]], [["B", "D"]]),
     ("SegmentSoftmax", [["E", 4], ["E"]], [["E", 4]]),
+    ("SortSegments", [["E"], [], ["E"]], [["E"], ["E"]]),
+    ("BiasAdd", [["N", 4], [4]], [["N", 4]]),
+    ("PairwiseDot", [["B", 3, "D"], ["B", "D"], ["B", 2, "D"]], [["B", 15]]),
+    ("PairwiseDot", [["B", "K", 8], ["B", 8]], [ANY]),
     ("InTopK", [["B", 10], ["B"], []], [["B"]]),
     ("QuantizedAdd", [["N", 1], [1, 4], [], [], [], []], [["N", 4], [], []]),
     ("QuantizedAdd", [["N", 4], ["M", 1], [], [], [], []], [[ANY, 4], [], []]),
@@ -136,6 +140,9 @@ DECLARATIONS = {
 }
 SHAPED = [sample(op) for op in dict.fromkeys(op for op, _, _ in SYMBOLIC)]
 SHAPED.append(Call("EmbeddingBag", *sample("EmbeddingBag").inputs, include_last_offset=1))
+SHAPED.append(Call("SortSegments", [2, -1, 0], negative_ids="drop"))
+SHAPED.append(Call("PairwiseDot", *sample("PairwiseDot").inputs))
+SHAPED.append(Call("PairwiseDot", *sample("PairwiseDot").inputs, pairs="upper", diagonal=1))
 
 
 @pytest.mark.parametrize("declaration", DECLARATIONS)

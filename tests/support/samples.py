@@ -35,6 +35,12 @@ def sample(op, dtype=np.float32, rows=7, seed=0):
             return Call(op, floats(rows + 2, 5), below(rows + 2), offsets, floats(rows))
         case "SegmentSoftmax":
             return Call(op, floats(rows, 3), below(rows // 2), count)
+        case "SortSegments":
+            return Call(op, below(rows), count, below(rows) - 1)
+        case "BiasAdd":
+            return Call(op, x, floats(5), dy, activation="relu")
+        case "PairwiseDot":
+            return Call(op, x, floats(rows, 5), dy, pairs="lower")
         case "InTopK":
             return Call(op, floats(rows, 5), below(5), np.array(2))
         case "QuantizedAdd":

@@ -41,6 +41,7 @@ def output_types(op, first_input):
     if op == "RationalTanh" and first_input in INTEGERS:
         return [np.float32]
     return {
+        "SortSegments": [np.int32, np.int64],
         "InTopK": [np.bool_],
         "QuantizedAdd": [np.int32, np.float32, np.float32],
         "GroupByWindow": [np.int64] * 3,

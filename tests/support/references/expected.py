@@ -81,3 +81,9 @@ class Expected:
             f"{np.sum(errors > self.bound)} of {errors.size} are off. At {at}, inputs {given} give "
             f"{actual[at]!s}, not {self.exact[at]!s}: {errors[at]:.3g} units, {self.bound} allowed"
         )
+
+
+def rounded_once(exact, dtype, slack):
+    """Allows `slack` times the precision of the working type, then one rounding to `dtype`."""
+    unit = slack * np.finfo(working_type(dtype)).eps + ulp(exact, dtype) / 2
+    return Expected(exact, dtype, unit)

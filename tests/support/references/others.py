@@ -1,4 +1,4 @@
-"""InTopK, QuantizedAdd, DenseUpdate and GroupByWindow, plainly."""
+"""BiasAdd, PairwiseDot, InTopK, QuantizedAdd, DenseUpdate and GroupByWindow, plainly."""
 
 from collections import defaultdict
 
@@ -9,10 +9,39 @@ from tests.support.references.expected import (
     Unspecified,
     is_float,
     require,
+    rounded_once,
     scalar,
     widen,
     working_type,
 )
+from tests.support.references.segments import SUM_ROUNDINGS, TooBig
+
+
+def bias_add(x, bias, residual=None, activation="none"):
+    require(activation in ("none", "relu") and (residual is None or residual.shape == x.shape))
+    pairs = zip(bias.shape[::-1], x.shape[::-1], strict=False)
+    require(bias.ndim <= x.ndim and all(own in (1, wanted) for own, wanted in pairs))
+    terms = [term.astype(working_type(x.dtype)) for term in (x, bias, residual) if term is not None]
+    total = sum(terms[1:], start=terms[0])
+    y = np.maximum(total, 0) if activation == "relu" else total
+    return Expected(np.asarray(y).astype(x.dtype), x.dtype)
+
+
+def pairwise_dot(*features, pairs="all", diagonal=0):
+    require(pairs in ("all", "lower", "upper") and diagonal in (0, 1))
+    require(all(x is not None and x.ndim in (2, 3) for x in features))
+    require(len({(x.shape[0], x.shape[-1]) for x in features}) == 1)
+    parts = [x[:, None] if x.ndim == 2 else x for x in features]
+    count = sum(part.shape[1] for part in parts)
+    require(count <= 64)
+    if len(parts[0]) > 2**27:
+        raise TooBig
+    stack = widen(np.concatenate(parts, axis=1))
+    exact, sizes = (np.einsum("bid,bjd->bij", x, x) for x in (stack, abs(stack)))
+    if pairs != "all":
+        kept = np.tri(count, k=diagonal - 1, dtype=bool)
+        exact, sizes = (x[:, kept if pairs == "lower" else kept.T] for x in (exact, sizes))
+    return rounded_once(exact, features[0].dtype, sizes * min(stack.shape[2], SUM_ROUNDINGS))
 
 
 def in_top_k(predictions, targets, k_input=None, k=None):

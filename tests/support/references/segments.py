@@ -10,8 +10,8 @@ from tests.support.references.expected import (
     Unspecified,
     is_float,
     require,
+    rounded_once,
     scalar,
-    ulp,
     widen,
     working_type,
 )
@@ -102,13 +102,7 @@ def _reduce(messages, ids, count, reduction, dtype, empty="zero"):
         divisor = {"sum": 1, "mean": divisor, "sqrt_n": np.sqrt(divisor)}[reduction]
         magnitudes = _fold(np.add, abs(messages), ids, count, 0)
         out, slack = out / divisor, magnitudes / divisor * np.minimum(sizes + 1, SUM_ROUNDINGS)
-    return _rounded_once(out, dtype, slack)
-
-
-def _rounded_once(exact, dtype, slack):
-    """Allows `slack` times the precision of the working type, then one rounding to `dtype`."""
-    unit = slack * np.finfo(working_type(dtype)).eps + ulp(exact, dtype) / 2
-    return Expected(exact, dtype, unit)
+    return rounded_once(out, dtype, slack)
 
 
 def segment_reduce(
@@ -187,4 +181,13 @@ def segment_softmax(scores, segment_ids, num_segments=None, negative_ids="error"
     info = np.finfo(working_type(scores.dtype))
     slack[kept] = exact[kept] * (2 * SUM_ROUNDINGS + np.minimum(-shifted, 1000))
     slack[kept] += np.where(np.isneginf(shifted), 0, info.smallest_normal / info.eps)
-    return _rounded_once(exact, scores.dtype, slack)
+    return rounded_once(exact, scores.dtype, slack)
+
+
+def sort_segments(segment_ids, num_segments=None, indices=None, negative_ids="error"):
+    require(segment_ids.ndim == 1 and (indices is None or indices.shape == segment_ids.shape))
+    count = None if num_segments is None else scalar(num_segments)
+    ids, _ = _resolve_ids(segment_ids, count, negative_ids)
+    order = np.argsort(ids, kind="stable")[np.sum(ids < 0) :]
+    names = order if indices is None else indices[order]
+    return [Expected(ids[order], np.dtype(np.int32)), Expected(names, np.dtype(np.int64))]
