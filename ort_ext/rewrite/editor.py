@@ -14,7 +14,7 @@ import onnx_ir as ir
 from ort_ext.rewrite.analysis.analyzer import Analyzer, subgraphs
 from ort_ext.rewrite.analysis.sizes import Size, Symbol, parts
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
-from ort_ext.schema import DOMAIN
+from ort_ext.schema import DOMAIN, SCHEMAS
 
 
 class Editor:
@@ -36,14 +36,18 @@ class Editor:
 
     def op(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
         """A standard operator."""
-        return self.terms[self._insert("", op_type, inputs, attributes)]
+        return self.terms[self._insert("", op_type, inputs, attributes)[0]]
 
     def ours(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
+        (result,) = self.ours_with_outputs(op_type, *inputs, **attributes)
+        return result
+
+    def ours_with_outputs(self, op_type: str, *inputs: Term, **attributes: Any) -> list[Term]:
         # The portable bodies are made for these types.
         for term in inputs:
             if term and term.dtype and term.value.type is None:
                 term.value.dtype = term.dtype
-        return self.terms[self._insert(DOMAIN, op_type, inputs, attributes)]
+        return [self.terms[value] for value in self._insert(DOMAIN, op_type, inputs, attributes)]
 
     def constant(self, content: npt.ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> Term:
         return self.op(
@@ -118,7 +122,7 @@ class Editor:
             self.terms.forget(replaced)
         if old.is_graph_output():
             if not self.can_become(new, old):
-                value = self._insert("", "Identity", [new], {})
+                (value,) = self._insert("", "Identity", [new], {})
             value.name, value.type, value.shape = old.name, old.type, old.shape
             value.doc_string = old.doc_string
             value.metadata_props.update(old.metadata_props)
@@ -169,21 +173,24 @@ class Editor:
 
     def _insert(
         self, domain: str, op_type: str, inputs: Iterable[Term], attributes: dict[str, Any]
-    ) -> ir.Value:
+    ) -> list[ir.Value]:
         values = [term.value if term else None for term in inputs]
         while values and values[-1] is None:
             values.pop()
-        name = self._new_name(op_type)
-        output = ir.Value(name=name)
-        node = ir.node(op_type, values, attributes, domain=domain, outputs=[output], name=name)
+        count = len(SCHEMAS[op_type].outputs) if domain else 1
+        outputs = [ir.Value(name=self._new_name(op_type)) for _ in range(count)]
+        name = outputs[0].name
+        node = ir.node(op_type, values, attributes, domain=domain, outputs=outputs, name=name)
         self.cursor.prepend(node)
         self.terms.add(node)
-        if self.terms[output].dtype:
-            output.dtype = self.terms[output].dtype
-        self._created.add(output)
-        if self.terms[output].value is not output and op_type != "Identity":
+        for output in outputs:
+            if (term := self.terms[output]).dtype:
+                # The runtime reuses memory, and works in place, only where it knows the shapes.
+                output.dtype, output.shape = term.dtype, self.terms.declared_shape(term)
+        self._created.update(outputs)
+        if self.terms[outputs[0]].value is not outputs[0] and op_type != "Identity":
             self._remove_if_unread(node)
-        return output
+        return outputs
 
     def _size(self, size: Size) -> Term:
         if isinstance(size, int):

@@ -13,12 +13,15 @@ from ort_ext.rewrite.analysis.terms import MALFORMED, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.faults import find_fault
 from ort_ext.rewrite.report import Finding, Report
-from ort_ext.rewrite.rule import RULES, Stage
+from ort_ext.rewrite.rule import RULES, Rule, Stage
 from ort_ext.rewrite.rules.scatters import SCATTER_ND
+from ort_ext.rewrite.rules.sorting import sorting_rules
 from ort_ext.schema import DOMAIN
 
 MIN_OPSET = 13
-_SEGMENT_OPERATORS = frozenset(["EmbeddingBag", "ScatterReduce", "SegmentReduce", "SegmentSoftmax"])
+_WORTH_STREAMLINING = frozenset(
+    ["EmbeddingBag", "PairwiseDot", "ScatterReduce", "SegmentReduce", "SegmentSoftmax"]
+)
 _REDUNDANT = "Idle or repeated operation removed"
 
 
@@ -72,27 +75,29 @@ def _count_operators(model: ir.Model) -> Counter[str]:
 
 
 def _apply_rules(model: ir.Model, report: Report) -> None:
-    stage = Stage.RECOGNIZE
-    while True:
-        sweep = _Sweep(model, stage)
+    stage, rules = Stage.RECOGNIZE, dict(RULES)
+    while rules:
+        sweep = _Sweep(model, stage, rules)
         report.replaced += sweep.replaced
         report.left = sweep.left
         report.faults += sweep.faults if stage == Stage.RECOGNIZE else []
-        if stage == Stage.RECOGNIZE and _SEGMENT_OPERATORS & _count_operators(model).keys():
+        if stage == Stage.RECOGNIZE and _WORTH_STREAMLINING & _count_operators(model).keys():
             stage = Stage.STREAMLINE
-        elif not sweep.replaced:
-            break
+        else:
+            # Edges are sorted last, once it is settled which reductions read them.
+            rules = RULES if sweep.replaced else sorting_rules(sweep.terms)
     report.faults = list(dict.fromkeys(report.faults))
 
 
 class _Sweep:
     """One pass over the model in order. Rules look only backward, at what is already rewritten."""
 
-    def __init__(self, model: ir.Model, stage: Stage) -> None:
+    def __init__(self, model: ir.Model, stage: Stage, rules: dict[str, list[Rule]]) -> None:
+        self.terms: list[Term] = []
         self.replaced: Counter[str] = Counter()
         self.left: list[Finding] = []
         self.faults: list[Finding] = []
-        self._stage = stage
+        self._stage, self._rules = stage, rules
         self._editor = Editor(model)
         self._visit_graph(model.graph)
         self._editor.sweep_up()
@@ -115,6 +120,7 @@ class _Sweep:
             if self._stage == Stage.STREAMLINE and _has_wrong_rank(value, term):
                 self._forget_shape(value)
             if term.value is value:
+                self.terms.append(term)
                 if message := find_fault(editor, term):
                     self.faults.append(Finding(_label(node), message))
                 self._rewrite(node, term)
@@ -141,7 +147,7 @@ class _Sweep:
         if not is_read or (term.static and term.op not in ("Shape", "Size")):
             return
         reasons = []
-        for rule in RULES.get(term.op, ()):
+        for rule in self._rules.get(term.op, ()):
             if rule.stage > self._stage:
                 continue
             try:

@@ -19,7 +19,7 @@ class Stage(enum.IntEnum):
     """Rules of a later stage would hide the patterns of an earlier one."""
 
     RECOGNIZE = 0
-    # Runs only on models with a segment operator, so that other models keep their exact rounding.
+    # Only for models with a segment operator or PairwiseDot, so that others keep their rounding.
     STREAMLINE = 1
 
 

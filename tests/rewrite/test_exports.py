@@ -60,9 +60,10 @@ def look_up(table, name):
 
 
 def float32_operators(name):
-    """The gated and attention layers also add two lookups of narrow rows."""
+    """The gated and attention layers also add two lookups of narrow rows. Wide ones have biases."""
     lookups = ["ScatterReduce", "SegmentReduce"] * ("gat" in name)
-    return Counter(look_up(OPERATORS, name)) + Counter(lookups)
+    biases = ["BiasAdd"] * bool(re.search("gin|sage", name))
+    return Counter(look_up(OPERATORS, name)) + Counter(lookups + biases)
 
 
 def load(name):
@@ -121,7 +122,8 @@ def test_export_gets_our_operators_and_keeps_its_results(name):
 @pytest.mark.parametrize("name", [n for n in NAMES if re.search("gcn|sage|gin|gat_|bag", n)])
 def test_messages_are_gathered_by_our_operator(name):
     graph = optimize_with_report(load(name))[0].graph
-    last = [node for node in graph.node if node.domain][0 if "gin" in name else -1]
+    ours = [node for node in graph.node if node.domain and node.op_type != "BiasAdd"]
+    last = ours[0 if "gin" in name else -1]
     table = last.input[2 if last.op_type == "ScatterReduce" else 0]
     assert last.op_type == "EmbeddingBag" or last.input[3]
     assert not any(node.op_type == "Gather" and node.input[0] == table for node in graph.node)

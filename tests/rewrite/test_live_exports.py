@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ort_ext.rewrite import optimize_with_report
-from tests.rewrite.support import assert_close, floats, op_counts, our_session
+from tests.rewrite.support import assert_close, floats, ids, op_counts, our_session
 
 torch = pytest.importorskip("torch")
 pyg = pytest.importorskip("torch_geometric.nn")
@@ -79,3 +79,52 @@ def test_default_exporter(case, dynamic):
     assert "Loop" not in op_counts(result)
     feeds = {value.name: array for value, array in zip(model.graph.input, arrays, strict=True)}
     assert_close(our_session(result).run(None, feeds), [module(*tensors).detach().numpy()])
+
+
+class Dlrm(torch.nn.Module):
+    """DLRM's interaction: cat and the lower triangle, or stack and the upper."""
+
+    FEATURES, WIDTH = 27, 16
+
+    def __init__(self, stacks):
+        super().__init__()
+        self.stacks = stacks
+        self.bottom = torch.nn.Linear(13, self.WIDTH)
+        self.table = torch.nn.Embedding(11, self.WIDTH)
+        count = self.FEATURES
+        pairs = (
+            torch.triu_indices(count, count, 1) if stacks else torch.tril_indices(count, count, -1)
+        )
+        self.rows, self.columns = pairs.tolist()
+
+    def forward(self, dense, sparse):
+        x = self.bottom(dense)
+        parts = [x, *(self.table(sparse[i]) for i in range(self.FEATURES - 1))]
+        features = (
+            torch.stack(parts, 1)
+            if self.stacks
+            else torch.cat(parts, 1).view(x.shape[0], -1, self.WIDTH)
+        )
+        products = torch.bmm(features, features.transpose(1, 2))
+        return torch.cat([x, products[:, torch.tensor(self.rows), torch.tensor(self.columns)]], 1)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dynamo", [True, False])
+@pytest.mark.parametrize("stacks", [False, True])
+def test_dlrm_interaction(stacks, dynamo, tmp_path):
+    def make_feeds(batch):
+        return {"dense": floats(batch, 13), "sparse": np.abs(ids(10, 26, batch))}
+
+    module, path, feeds = Dlrm(stacks).eval(), tmp_path / "dlrm.onnx", make_feeds(9)
+    example = tuple(map(torch.from_numpy, make_feeds(5).values()))
+    axes = {"dense": {0: "batch"}, "sparse": {1: "batch"}}
+    sizes = {"dynamic_shapes" if dynamo else "dynamic_axes": axes}
+    torch.onnx.export(
+        module, example, path, input_names=list(feeds), dynamo=dynamo, verbose=False, **sizes
+    )
+    result, report = optimize_with_report(path)
+    assert report.operators == {"PairwiseDot": 1}
+    assert (op_counts(result)["Concat"], op_counts(result)["Transpose"]) == (1, 0)
+    expected = module(*map(torch.from_numpy, feeds.values())).detach().numpy()
+    assert_close(our_session(result).run(None, feeds), [expected])

@@ -321,22 +321,6 @@ def test_sum_then_add(addend):
     assert ("Add" in op_counts(result)) == (addend == "row")
 
 
-@pytest.mark.parametrize(
-    ("attributes", "after", "separated"),
-    [("alpha = 2.0, transB = 1", "Neg", True), ("beta = 2.0", "Neg", False), ("", "Relu", False)],
-)
-def test_bias_leaves_only_a_gemm_that_has_no_activation(attributes, after, separated):
-    model = rows(
-        's = ScatterElements<reduction = "add">(x, index, u)  wide = MatMul(s, lift)'
-        f"g = Gemm{attributes and f'<{attributes}>'}(wide, w, bias)  y = {after}(g)",
-        ROWS.replace("float[N, 3] y", "float[N, 64] y"),
-        lift=floats(3, 64),
-        w=floats(64, 64),
-        bias=floats(64),
-    )
-    assert ("Add" in op_counts(check(model, *samples())[0])) == separated
-
-
 @pytest.mark.parametrize("length", ["E", "K"])
 def test_sum_of_two_lookups(length):
     model = rows(

@@ -72,6 +72,7 @@ class Analyzer:
         self._named: dict[str, Symbol] = {}
         for value in model.graph.inputs:
             self._add_input(value)
+        self._names = {unknown(symbol): name for name, symbol in self._named.items()}
 
     def __getitem__(self, value: ir.Value | None) -> Term:
         if value is None or not value.name:
@@ -83,6 +84,14 @@ class Analyzer:
     def get(self, value: ir.Value) -> Term | None:
         """The term of `value`, if its node has been added."""
         return self._terms.get(value)
+
+    def declared_shape(self, term: Term) -> ir.Shape | None:
+        """The shape of `term` in numbers and the inputs' names, with any other size left open."""
+        return (
+            None
+            if term.shape is None
+            else ir.Shape(n if isinstance(n, int) else self._names.get(n) for n in term.shape)
+        )
 
     @property
     def depth(self) -> int:
@@ -122,7 +131,7 @@ class Analyzer:
             terms = list(map(self._opaque, node.outputs))
         for value, term in zip(node.outputs, terms, strict=True):
             if term.value is value:
-                term = self._finish(term, shared=pure and len(terms) == 1)
+                term = self._finish(term, shared=pure and (ours or len(terms) == 1))
             self._terms[value] = term
 
     def forget(self, term: Term) -> None:
@@ -274,4 +283,4 @@ def _computation(term: Term) -> Hashable:
     """Equal for two terms that apply the same operation to equal inputs."""
     inputs = tuple(x if x.elements is None else (x.dtype, x.shape, x.elements) for x in term.inputs)
     attributes = frozenset((name, _hashable(value)) for name, value in term.attributes.items())
-    return term.op, term.ours, inputs, attributes
+    return term.op, term.ours, inputs, attributes, term.value.index()

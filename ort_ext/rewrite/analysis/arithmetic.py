@@ -57,7 +57,7 @@ def round_to(number: float, dtype: DataType) -> float:
     "Abs Ceil Clip Cos CumSum Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log "
     "LogSoftmax Mish Not PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Softmax Softplus "
     "Softsign Sqrt Tanh ScatterElements ScatterND ScatterReduce SegmentSoftmax "
-    "HardShrink Lisht Snake SoftShrink Sparsemax TanhShrink"
+    "BiasAdd HardShrink Lisht Snake SoftShrink Sparsemax TanhShrink"
 )
 def _same_shape(t: Term) -> None:
     t.shape = t[0].shape

@@ -4,6 +4,8 @@ from ort_ext.rewrite.rules import (  # noqa: F401 (importing a module registers 
     absorb,
     activations,
     bags,
+    biases,
+    interactions,
     normalize,
     scatters,
     sparsemax,

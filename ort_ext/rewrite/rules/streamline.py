@@ -56,11 +56,7 @@ def quicker_indexing(editor: Editor, term: Term) -> Term | None:
 
 # Each limit is where the rule stopped paying in measurements.
 _NARROW_ROW = 8
-_WIDE_ROW = 64
 _MAX_HEADS = 16
-_FUSED_WITH_GEMM = frozenset(
-    ["Clip", "HardSigmoid", "LeakyRelu", "Relu", "Sigmoid", "Softsign", "Tanh", "ThresholdedRelu"]
-)
 
 
 @rule("Sum of two lookups of narrow rows", "Add", Stage.STREAMLINE)
@@ -100,16 +96,3 @@ def headwise_dot(editor: Editor, term: Term) -> Term | None:
     )
     matrix = editor.constant(blocks.reshape(count * width, count), term.dtype)
     return editor.op("MatMul", editor.reshape(match[heads], [rows, count * width]), matrix)
-
-
-@rule("Bias of a Gemm with no activation", "Gemm", Stage.STREAMLINE)
-def separate_bias(editor: Editor, term: Term) -> Term | None:
-    """Gemm first fills its output with the bias on one thread, where Add uses them all."""
-    bias = term[2]
-    if not bias or len(bias.shape or ()) != 1 or term.get("beta", 1) != 1:
-        return None
-    is_wide = isinstance(bias.dims[0], int) and bias.dims[0] >= _WIDE_ROW
-    is_fused = any(node.op_type in _FUSED_WITH_GEMM for node in term.value.consumers())
-    if is_fused or not is_wide or term.dtype != DataType.FLOAT:
-        return None
-    return editor.op("Add", editor.op("Gemm", term[0], term[1], **term.attributes), bias)

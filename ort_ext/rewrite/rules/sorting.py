@@ -1,0 +1,100 @@
+"""Reductions over the same edges share one SortSegments, where each would sort by itself."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+import onnx_ir as ir
+
+from ort_ext.rewrite.analysis.sizes import Size, product
+from ort_ext.rewrite.analysis.terms import ABSENT, Term
+from ort_ext.rewrite.editor import Editor
+from ort_ext.rewrite.rule import Rule, Stage
+from ort_ext.rewrite.rules.reduction import REDUCTIONS, Reduction
+from ort_ext.rewrite.rules.views import gathered_rows
+
+TITLE = "Sort of edges that several reductions share"
+# What sorted ids save a reduction with rows of at least so many bytes, in sorts, as measured.
+_SAVINGS = {128: 1.0, 64: 0.4}
+_WORTHWHILE = 2
+
+
+def sorting_rules(terms: Iterable[Term]) -> dict[str, list[Rule]]:
+    """A rule for those of `terms` that gain by it, if any do. No single term can tell."""
+    groups: defaultdict[Hashable, list[Term]] = defaultdict(list)
+    for term in terms:
+        if (reduction := Reduction.of(term)) and _can_sort(reduction) and _saving(term):
+            edges = reduction.ids, reduction.indices, reduction.weights, reduction.negative_ids
+            groups[term.value.graph, _count(reduction), *edges].append(term)
+    paying = (group for group in groups.values() if sum(map(_saving, group)) >= _WORTHWHILE)
+    chosen = {term.value for group in paying for term in group}
+    rule = Rule(TITLE, Stage.STREAMLINE, functools.partial(_sort, chosen))
+    return {op_type: [rule] for op_type in REDUCTIONS.split() if chosen}
+
+
+def _count(reduction: Reduction) -> tuple[Size, ...] | None:
+    return reduction.base.dims[:1] if reduction.base else reduction.count.elements
+
+
+def _can_sort(reduction: Reduction) -> bool:
+    ids, weights = reduction.ids, reduction.weights
+    # A Range counts up, and needs no sort.
+    if ids.op in ("Range", "SortSegments") or len(ids.shape or ()) != 1:
+        return False
+    if any(
+        term and term.shape is None
+        for term in (reduction.base, reduction.count, reduction.data, weights)
+    ):
+        return False
+    if weights and not (weights.dims[:1] == ids.dims and product(weights.dims[1:]) == 1):
+        return False
+    return bool(reduction.indices) or reduction.data.dims[:1] == ids.dims
+
+
+def _saving(term: Term) -> float:
+    width = product(term.dims[1:]) if term.shape else None
+    size = width * term.dtype.itemsize if isinstance(width, int) and term.dtype else 0
+    return next((saving for least, saving in _SAVINGS.items() if size >= least), 0)
+
+
+def _sort(chosen: set[ir.Value], editor: Editor, term: Term) -> Term | None:
+    if term.value not in chosen or (reduction := Reduction.of(term)) is None:
+        return None
+    count = editor.sizes(sizes) if (sizes := _count(reduction)) else reduction.count
+
+    def sort(indices: Term) -> list[Term]:
+        return editor.ours_with_outputs(
+            "SortSegments", reduction.ids, count, indices, negative_ids=reduction.negative_ids
+        )
+
+    ids, indices = sort(reduction.indices)
+    weights = reduction.weights and _looked_up_again(editor, reduction, ids, indices)
+    if weights is None:
+        ids, order = sort(ABSENT)
+        indices = (
+            editor.op("GatherElements", reduction.indices, order) if reduction.indices else order
+        )
+        weights = editor.op("GatherElements", editor.flatten(reduction.weights), order)
+    return reduction.emit(editor, ids=ids, indices=indices, weights=weights, negative_ids="error")
+
+
+def _looked_up_again(editor: Editor, reduction: Reduction, ids: Term, indices: Term) -> Term | None:
+    """The weights in the sorted order, if they are `a[indices] * b[ids]`, as GCN's are."""
+    weights = reduction.weights.reshaped_from or reduction.weights
+    if (
+        weights.op != "Mul"
+        or weights.shape != reduction.ids.dims
+        or reduction.negative_ids == "drop"
+    ):
+        return None
+    factors = []
+    for factor in weights.inputs:
+        table, positions = gathered_rows(editor, factor) or (ABSENT, ABSENT)
+        # A negative id has been wrapped by the number of segments.
+        is_by_id = positions is reduction.ids and table.dims == _count(reduction)
+        if not (is_by_id or (positions and positions is reduction.indices)):
+            return None
+        factors.append(editor.op("GatherElements", table, ids if is_by_id else indices))
+    return editor.op("Mul", *factors)

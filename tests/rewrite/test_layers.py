@@ -1,0 +1,173 @@
+"""What is shared between the layers of a graph network, and merged around their Gemms."""
+
+import numpy as np
+import pytest
+
+from ort_ext.rewrite import optimize_with_report
+from tests.rewrite.support import check, floats, ids, op_counts, our_session, parse
+from tests.support.sessions import RUNTIME_ERRORS
+
+WIDTH = 32
+EDGES = "int64[E] i, int64[E] j, int64[E] k"
+
+
+def network(body, width=WIDTH, inputs="", **constants):
+    signature = f"(float[N, {width}] x, {EDGES}{inputs}) => (float[N, {width}] y)"
+    start = "size = Shape(x)  n = Shape<end = 1>(x)  zeros = ConstantOfShape(size)"
+    return parse(signature, f"{start} {body}", axis=[1], **constants)
+
+
+def layer(x, y, ids="i", indices="j", weights=None, base="zeros", kind="add"):
+    weigh = f"Mul({y}_rows, {weights})" if weights else f"Identity({y}_rows)"
+    return f"""
+        {y}_rows = Gather({x}, {indices})  {y}_messages = {weigh}  {y}_size = Shape({y}_messages)
+        {y}_column = Unsqueeze({ids}, axis)  {y}_index = Expand({y}_column, {y}_size)
+        {y} = ScatterElements<reduction = "{kind}">({base}, {y}_index, {y}_messages)
+    """
+
+
+def samples(width=WIDTH, **shapes):
+    """`shapes` gives further inputs, by the numbers of nodes and edges."""
+    return [
+        {"x": floats(nodes, width)}
+        | {name: ids(nodes, edges, seed=seed) for seed, name in enumerate("ijk")}
+        | {name: floats(*shape(nodes, edges), seed=1) for name, shape in shapes.items()}
+        for nodes, edges in [(13, 60), (9, 4), (5, 0)]
+    ]
+
+
+def stacked(depth, **options):
+    names = ["x", *(f"h{n}" for n in range(1, depth)), "y"]
+    return "".join(layer(*names[n : n + 2], **options) for n in range(depth))
+
+
+@pytest.mark.parametrize(
+    ("width", "depth", "sorts"), [(32, 1, 0), (32, 2, 1), (16, 2, 0), (16, 6, 1), (4, 10, 0)]
+)
+def test_edges_are_sorted_once_where_enough_layers_are_wide_enough(width, depth, sorts):
+    _, report = check(network(stacked(depth), width), *samples(width))
+    assert (report.operators["SortSegments"], report.operators["SegmentReduce"]) == (sorts, depth)
+
+
+def test_reductions_of_any_kind_with_and_without_a_base_share_a_sort():
+    body = layer("x", "h", base="x", kind="max") + layer("h", "y")
+    result, _ = check(network(body), *samples())
+    (sort,) = (node for node in result.graph.node if node.op_type == "SortSegments")
+    readers = [node for node in result.graph.node if node.op_type.endswith("Reduce")]
+    assert [[node.input[1], node.input[3]] for node in readers] == [sort.output] * 2
+
+
+@pytest.mark.parametrize("other", [{"ids": "k"}, {"indices": "k"}, {"ids": "j", "indices": "i"}])
+def test_layers_with_other_edges_share_nothing(other):
+    _, report = check(network(layer("x", "h") + layer("h", "y", **other)), *samples())
+    assert report.operators == {"SegmentReduce": 2}
+
+
+def test_two_edge_lists_get_a_sort_each():
+    body = layer("x", "a") + layer("a", "b", ids="k") + layer("b", "c") + layer("c", "y", ids="k")
+    assert check(network(body), *samples())[1].operators["SortSegments"] == 2
+
+
+def test_equal_ids_with_another_number_of_segments_share_nothing():
+    """A negative id means another row in each."""
+    body = layer("x", "h") + "twice = Concat<axis = 0>(h, h)" + layer("h", "g", base="twice")
+    model = network(f"{body} y = Slice(g, start, n)", start=[0])
+    assert "SortSegments" not in check(model, *samples())[1].operators
+
+
+def test_stored_messages_are_read_through_the_order():
+    body = """column = Unsqueeze(i, axis)  length = Shape(u)  index = Expand(column, length)
+        a = ScatterElements<reduction = "min">(x, index, u)
+        y = ScatterElements<reduction = "add">(a, index, u)"""
+    model = network(body, inputs=f", float[E, {WIDTH}] u")
+    _, report = check(model, *samples(u=lambda nodes, edges: (edges, WIDTH)))
+    assert report.operators == {"SortSegments": 1, "ScatterReduce": 2}
+
+
+@pytest.mark.parametrize(("columns", "sorts"), [(1, 1), (WIDTH, 0)])
+def test_shared_weights_are_reordered_if_there_is_one_a_message(columns, sorts):
+    model = network(stacked(2, weights="w"), inputs=f", float[E, {columns}] w")
+    _, report = check(model, *samples(w=lambda nodes, edges: (edges, columns)))
+    assert report.operators["SortSegments"] == sorts
+
+
+@pytest.mark.parametrize(
+    ("table", "positions", "lookups"), [("d", "i", 2), ("longer", "i", 4), ("d", "k", 4)]
+)
+def test_normalization_is_looked_up_by_the_sorted_edges(table, positions, lookups):
+    """In a longer table, a negative id names another element than the sorted id does."""
+    weights = f"""negated = Neg(d)  longer = Concat<axis = 0>(d, negated)
+        a = Gather(d, j)  b = Gather({table}, {positions})  p = Mul(a, b)  w = Unsqueeze(p, axis)"""
+    model = network(weights + stacked(2, weights="w"), inputs=", float[N] d")
+    result, _ = check(model, *samples(d=lambda nodes, edges: (nodes,)))
+    assert (op_counts(result)["*SortSegments"], op_counts(result)["GatherElements"]) == (1, lookups)
+
+
+def test_each_branch_sorts_for_itself():
+    def branch(name):
+        body = layer("x", f"{name}_h") + layer(f"{name}_h", f"{name}_y")
+        return f"{name}_branch = {name} () => (float[N, {WIDTH}] {name}_y) {{ {body} }}"
+
+    model = network(f"y = If(flag) <{branch('then')}, {branch('else')}>", inputs=", bool flag")
+    feeds = [samples()[0] | {"flag": np.array(flag)} for flag in (True, False)]
+    assert check(model, *feeds)[1].operators["SortSegments"] == 2
+
+
+@pytest.mark.parametrize(("name", "words"), [("i", "segment_ids"), ("j", "indices")])
+def test_an_edge_out_of_range_is_still_an_error(name, words):
+    feeds = samples()[0]
+    feeds[name][7] = 13
+    session = our_session(optimize_with_report(network(stacked(2)))[0])
+    with pytest.raises(RUNTIME_ERRORS, match=rf"{words}\[\d+\] is 13"):
+        session.run(None, feeds)
+
+
+GEMM = "g = Gemm<alpha = 2.0, transB = 1>(h, w, b)"
+
+
+def dense(body):
+    constants = {"w": floats(WIDTH, WIDTH), "b": floats(WIDTH), "row": floats(1, WIDTH)}
+    return network(layer("x", "h") + body, **constants)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{GEMM} y = Relu(g)",
+        f"{GEMM} y = Add(x, g)",
+        f"{GEMM} s = Add(g, x)  y = Relu(s)",
+        "p = MatMul(h, w)  g = Add(b, p)  y = Relu(g)",
+        "y = Add(h, b)",
+        "g = Add(b, h)  s = Add(g, x)  y = Relu(s)",
+    ],
+)
+def test_bias_residual_and_relu_become_one_node(body):
+    counts = op_counts(check(dense(body), *samples())[0])
+    assert (counts["*BiasAdd"], counts["Add"], counts["Relu"]) == (1, 0, 0)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"{GEMM} y = Neg(g)",
+        f"{GEMM} y = Sigmoid(g)",
+        f"{GEMM} y = Add(g, row)",
+        f"{GEMM} y = Add(g, g)",
+        f"{GEMM} r = Relu(g)  y = Mul(g, r)",
+        "g = Gemm<beta = 2.0>(h, w, b)  y = Relu(g)",
+        "g = Gemm(h, w, x)  y = Relu(g)",
+    ],
+)
+def test_gemm_keeps_its_bias(body):
+    assert "BiasAdd" not in check(dense(body), *samples())[1].operators
+
+
+def test_residual_after_a_relu_stays_after_it():
+    counts = op_counts(check(dense(f"{GEMM} r = Relu(g)  y = Add(r, x)"), *samples())[0])
+    assert (counts["*BiasAdd"], counts["Add"]) == (1, 1)
+
+
+def test_gemm_with_few_rows_keeps_the_runtimes_fusion():
+    model = dense(f"{GEMM} y = Relu(g)")
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 13
+    assert "BiasAdd" not in check(model, samples()[0])[1].operators
