@@ -41,6 +41,8 @@ def create_session(
     Warns:
         ExportFaultWarning: The model bears the mark of an exporter's known fault.
     """
+    if isinstance(providers, str):
+        raise TypeError(f"providers must be a list, such as [{providers!r}]")
     are_callers_options = options is not None
     options = register(options)
     start = functools.partial(

@@ -92,6 +92,25 @@ def test_external_weights(command, target, location):
     assert_is_the_demo(target)
 
 
+@pytest.mark.parametrize("location", ["weights.bin", "model.onnx.data"])
+def test_optimizing_in_place_adds_no_file_and_leaves_the_weights_alone(command, location):
+    make_external(location)
+    before = snapshot()
+    del before[Path("model.onnx")]
+    for _ in range(3):
+        assert command("optimize", "model.onnx", "-o", "model.onnx")[0] == 0
+        assert snapshot() == before | {Path("model.onnx"): Path("model.onnx").read_bytes()}
+    assert "SegmentReduce" in {node.op_type for node in onnx.load("model.onnx").graph.node}
+
+
+def test_output_that_is_a_link_away_from_its_weights(command):
+    make_external()
+    Path("blobs").mkdir()
+    Path("model.onnx").rename("blobs/model")
+    Path("model.onnx").symlink_to("blobs/model")
+    assert_refused(command, "model.onnx", "-o", "model.onnx", saying="link into another folder")
+
+
 @pytest.mark.parametrize(
     ("damage", "saying"),
     [

@@ -183,3 +183,8 @@ def test_proto_over_2_gb(huge):
 def test_providers_in_the_place_of_options_are_named():
     with pytest.raises(TypeError, match="options must be a SessionOptions, not list"):
         ort_ext.register(["CPUExecutionProvider"])
+
+
+def test_one_provider_outside_a_list_is_refused():
+    with pytest.raises(TypeError, match=r"\['CUDAExecutionProvider'\]"):
+        ort_ext.create_session(demo.build_model(), providers="CUDAExecutionProvider")

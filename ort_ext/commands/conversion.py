@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import os
 import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -42,27 +44,45 @@ def _optimize_file(source: Path, target: Path, sample: Path | None) -> None:
         raise CommandError(f"{target} is not a regular file; name the file to write")
     if not real_target.parent.is_dir():
         raise CommandError(f"the folder {target.parent} does not exist")
+    if files.weight_files(loaded) and real_target.parent != target.parent.resolve():
+        raise CommandError(
+            f"{target} is a link into another folder, so its weights would not be found; "
+            "choose another output"
+        )
     names = (f"{real_target.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
     taken = {*needed, source.resolve()}
-    weights_name = next(name for name in names if real_target.with_name(name) not in taken)
+    weights = next(path for path in map(real_target.with_name, names) if path not in taken)
+    # In place the weights stay where they are: other models may read the same files.
+    in_place = real_target == source.resolve() and loaded.folder == real_target.parent
 
     loaded, report = rewrite_loaded(loaded)
     print_report(report)
-    try:
-        staging = tempfile.TemporaryDirectory(prefix=".ort-ext-", dir=real_target.parent)
-    except OSError as error:
-        raise CommandError(f"cannot write to {target.parent}: {error.strerror}") from error
-    with staging:
-        staged = Path(staging.name, real_target.name)
-        files.save(loaded, staged, weights_name)
+    with _staging(real_target) as folder:
+        staged = folder.with_suffix(".onnx") if in_place else folder / real_target.name
+        staged_weights = folder / weights.name
+        files.save(loaded if in_place else files.copy_weights(loaded, staged_weights), staged)
         del loaded
         if feeds is not None:
             comparison = compare(_opener(source), _opener(staged), feeds)
             print_comparison(comparison)
             if not all(difference.is_allowed for difference in comparison.differences):
                 raise CommandError(f"the outputs disagree, so {target} was not written")
-        _publish(staged, real_target, weights_name, is_source=real_target == source.resolve())
+        _publish(staged, staged_weights, real_target, is_source=real_target == source.resolve())
     say(f"Wrote {target}")
+
+
+@contextlib.contextmanager
+def _staging(target: Path) -> Iterator[Path]:
+    """A temporary folder beside `target`. A model of the folder's name goes with it."""
+    try:
+        staging = tempfile.TemporaryDirectory(prefix=".ort-ext-", dir=target.parent)
+    except OSError as error:
+        raise CommandError(f"cannot write to {target.parent}: {error.strerror}") from error
+    with staging as folder:
+        try:
+            yield Path(folder)
+        finally:
+            Path(folder).with_suffix(".onnx").unlink(missing_ok=True)
 
 
 def _opener(path: Path) -> OpenSession:
@@ -72,8 +92,7 @@ def _opener(path: Path) -> OpenSession:
     return open_session
 
 
-def _publish(staged: Path, target: Path, weights_name: str, *, is_source: bool) -> None:
-    weights = staged.with_name(weights_name)
+def _publish(staged: Path, weights: Path, target: Path, *, is_source: bool) -> None:
     for path in filter(Path.exists, (weights, staged)):
         with path.open("rb") as file:
             os.fsync(file.fileno())
@@ -83,7 +102,7 @@ def _publish(staged: Path, target: Path, weights_name: str, *, is_source: bool) 
         # An older model of this name must never be seen with the new weights.
         if not is_source:
             target.unlink(missing_ok=True)
-        weights.replace(target.with_name(weights_name))
+        weights.replace(target.with_name(weights.name))
     staged.replace(target)
 
 

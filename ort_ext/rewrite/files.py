@@ -35,7 +35,7 @@ def load(source: ModelSource) -> Loaded:
     if isinstance(source, onnx.ModelProto):
         return Loaded(source, None)
     if isinstance(source, bytes | bytearray | memoryview):
-        return Loaded(_parse(bytes(source), "the given bytes"), None)
+        return Loaded(_parse(bytes(source), "the given data"), None)
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"expected a ModelProto, bytes or a path, not {type(source).__name__}")
     path = Path(source)
@@ -161,13 +161,12 @@ def _chunks(tensor: onnx.TensorProto, folder: Path | None, size: int) -> Iterato
             yield file.read(min(size, length - start))
 
 
-def read_weights(loaded: Loaded, up_to: float = math.inf) -> None:
-    """Brings external tensors of at most `up_to` bytes into the proto, one at a time."""
+def read_weights(loaded: Loaded) -> None:
+    """Brings the external tensors into the proto, one at a time."""
     for tensor in external_tensors(loaded.proto):
-        if (length := _extent(tensor)[2]) <= up_to:
-            tensor.raw_data = b"".join(_chunks(tensor, loaded.folder, length or 1))
-            tensor.ClearField("external_data")
-            tensor.ClearField("data_location")
+        tensor.raw_data = b"".join(_chunks(tensor, loaded.folder, _extent(tensor)[2] or 1))
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
 
 
 def serialize(proto: onnx.ModelProto) -> bytes | None:
@@ -179,19 +178,23 @@ def serialize(proto: onnx.ModelProto) -> bytes | None:
     return content if len(content) <= onnx.checker.MAXIMUM_PROTOBUF else None
 
 
-def save(loaded: Loaded, path: Path, weights_name: str) -> None:
-    """Writes the model, and streams its external weights into one file beside it."""
-    proto = loaded.proto
-    if weight_files(loaded):
-        proto = copy.deepcopy(proto)
-        with path.with_name(weights_name).open("wb") as file:
-            for tensor in external_tensors(proto):
-                length = _extent(tensor)[2]
-                # The runtime can map a tensor into memory, with no copy, if it starts a page.
-                file.write(bytes(-file.tell() % (_PAGE if length >= _PAGE else _CACHE_LINE)))
-                offset = file.tell()
-                file.writelines(_chunks(tensor, loaded.folder, _CHUNK))
-                _point_at(tensor, weights_name, offset, length)
-    if (content := serialize(proto)) is None:
+def copy_weights(loaded: Loaded, path: Path) -> Loaded:
+    """Streams the external weights, if there are any, into one file, for a model beside it."""
+    if not weight_files(loaded):
+        return loaded
+    proto = copy.deepcopy(loaded.proto)
+    with path.open("wb") as file:
+        for tensor in external_tensors(proto):
+            length = _extent(tensor)[2]
+            # The runtime can map a tensor into memory, with no copy, if it starts a page.
+            file.write(bytes(-file.tell() % (_PAGE if length >= _PAGE else _CACHE_LINE)))
+            offset = file.tell()
+            file.writelines(_chunks(tensor, loaded.folder, _CHUNK))
+            _point_at(tensor, path.name, offset, length)
+    return Loaded(proto, path.parent)
+
+
+def save(loaded: Loaded, path: Path) -> None:
+    if (content := serialize(loaded.proto)) is None:
         raise ModelError("the result is over 2 GiB: save the model with external weights first")
     path.write_bytes(content)
