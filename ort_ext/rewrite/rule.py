@@ -14,6 +14,8 @@ from ort_ext.rewrite.editor import Editor
 # UnprovedError, with the reason for the report, where it is there but must be left.
 Rewrite = Callable[[Editor, Term], Term | None]
 
+TOO_SMALL = "at these sizes the runtime's own is quicker"
+
 
 class Stage(enum.IntEnum):
     """Rules of a later stage would hide the patterns of an earlier one."""

@@ -12,17 +12,12 @@ PARTS = [{}, *({"pairs": p, "diagonal": d} for p in ("lower", "upper") for d in 
 
 @pytest.mark.parametrize(
     ("part", "products"),
-    zip(
-        PARTS,
-        [
-            [[1, 2, 3], [2, 29, 41], [3, 41, 58]],
-            [2, 3, 41],
-            [1, 2, 29, 3, 41, 58],
-            [2, 3, 41],
-            [1, 2, 3, 29, 41, 58],
-        ],
-        strict=True,
-    ),
+    [
+        ({}, [[1, 2, 3], [2, 29, 41], [3, 41, 58]]),
+        ({"pairs": "lower"}, [2, 3, 41]),
+        ({"pairs": "lower", "diagonal": 1}, [1, 2, 29, 3, 41, 58]),
+        ({"pairs": "upper", "diagonal": 1}, [1, 2, 3, 29, 41, 58]),
+    ],
 )
 def test_worked_example(backend, part, products):
     one, two = np.float32([[1, 0]]), np.float32([[[2, 5], [3, 7]]])

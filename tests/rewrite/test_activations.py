@@ -166,6 +166,18 @@ def test_nan_branch_of_tf2onnx_is_reported():
     assert "ort_ext.tf.convert" in fault.message
 
 
+@pytest.mark.parametrize("step", ["Selu", "Elu", "Softplus"])
+@pytest.mark.parametrize("layer", ["a = Gemm(x, w)", "p = MatMul(x, w)  a = Add(p, b)"])
+def test_small_layer_keeps_the_activation_that_the_runtime_merges_into_it(layer, step):
+    def model(rows):
+        signature = f"(float[{rows}, 4] x) => (float[{rows}, 4] y)"
+        return parse(signature, f"{layer}  y = {step}(a)", w=floats(4, 4), b=floats(4))
+
+    check_left_alone(model(8), "the runtime's own is quicker")
+    for rows in (256, "N"):
+        assert check(model(rows), {"x": floats(256, 4)})[1].operators == {step: 1}
+
+
 def test_lisht_stays_in_the_blocked_layout_of_two_convolutions():
     signature = "(float[N, 4, H, W] x) => (float[N, 4, H, W] y)"
     body = "a = Conv(x, w)  t = Tanh(a)  b = Mul(a, t)  y = Conv(b, w)"

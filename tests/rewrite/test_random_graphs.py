@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnx_ir as ir
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -46,6 +47,9 @@ STEPS = [
     ),
     ("node", "@ = Add({node}, {node2})"),
     ("node", "@p = Gemm({node}, matrix)  @ = Add(@p, {node2})"),
+    ("node", "@p = Gemm({node}, matrix, row)  @ = Add({node2}, @p)"),
+    ("node", "@ = Add({node}, row)"),
+    ("node", "@ = Relu({node})"),
     ("node", "@ = Mul({node}, {fill2})"),
     ("node", "@t = Tanh({node})  @ = Sub({node2}, @t)"),
     ("node", "@a = Abs({node})  @g = Greater(@a, half)  @ = Where(@g, {node2}, {fill2})"),
@@ -53,7 +57,7 @@ STEPS = [
 
 
 @st.composite
-def networks(draw):
+def networks(draw, width):
     values, body = {"node": ["x"], "edge": ["u"]}, ""
     for number in range(draw(st.integers(2, 7))):
         kind, template = draw(st.sampled_from(STEPS))
@@ -72,17 +76,19 @@ def networks(draw):
         values[kind].append(f"v{number}")
     made = {name: kind for kind in values for name in values[kind][1:]}
     outputs = sorted({f"v{number}", *draw(st.lists(st.sampled_from(sorted(made)), max_size=2))})
-    inputs = (
-        "float[N, 3] x, float[E, 3] u, int64[E] i, int64[E] j, float[E, 1] w, float[K, 1] single"
-    )
-    signature = f"({inputs}) => ({', '.join(f'float[?, 3] {name}' for name in outputs)})"
-    return parse(signature, body, matrix=floats(3, 3) / 5, row=floats(3), **CONSTANTS)
+    inputs = f"float[N, {width}] x, float[E, {width}] u, int64[E] i, int64[E] j"
+    results = ", ".join(f"float[?, {width}] {name}" for name in outputs)
+    signature = f"({inputs}, float[E, 1] w, float[K, 1] single) => ({results})"
+    matrix = floats(width, width) / (width + 2)
+    return parse(signature, body, matrix=matrix, row=floats(width), **CONSTANTS)
 
 
+@pytest.mark.parametrize("width", [3, 32])  # Wide rows share sorts and merge biases.
 @settings(max_examples=150)
-@given(networks(), st.integers(1, 6), st.integers(0, 9))
-def test_random_network(model, nodes, edges):
-    feeds = {"x": floats(nodes, 3), "u": floats(edges, 3, seed=1), "w": floats(edges, 1)}
+@given(st.data(), st.integers(1, 6), st.integers(0, 9))
+def test_random_network(width, data, nodes, edges):
+    model = data.draw(networks(width))
+    feeds = {"x": floats(nodes, width), "u": floats(edges, width, seed=1), "w": floats(edges, 1)}
     feeds |= {"i": ids(nodes, edges), "j": ids(nodes, edges, seed=1), "single": floats(1, 1)}
     assume(all(np.all(np.abs(y) < 1e30) for y in stock_session(model).run(None, feeds)))
     check(model, feeds)

@@ -345,3 +345,36 @@ def test_dot_product_for_each_head(shape, replaced):
         last=[2],
     )
     assert ("ReduceSum" not in op_counts(check(model, *samples())[0])) == replaced
+
+
+@pytest.mark.parametrize(
+    ("base", "updates", "axis", "replaced"),
+    [
+        ("100", "300", 0, False),
+        ("100", "600", 0, True),
+        ("4, 10", "4, 30", 1, False),
+        ("B, 10", "B, 4", 1, False),
+        ("B, 1000", "B, 20", 1, False),
+        ("B, 100", "B, 600", 1, True),
+    ],
+)
+def test_lone_scatter_stays_where_fixed_sizes_show_no_gain(base, updates, axis, replaced):
+    inputs = f"float[{base}] x, int64[{updates.split()[-1]}] i, float[{updates}] u"
+    signature = f"({inputs}) => (float[{base}] y)"
+    body = f"""size = Shape(u)  index = Expand(i, size)
+        y = ScatterElements<axis = {axis}, reduction = "add">(x, index, u)"""
+    model = parse(signature, body)
+    if replaced:
+        assert optimize_with_report(model)[1].operators == {"ScatterReduce": 1}
+    else:
+        check_left_alone(model, "the runtime's own is quicker")
+
+
+@pytest.mark.parametrize("first", [4, -5, 2**62, -(2**63)])
+def test_first_coordinate_out_of_range_is_an_error_even_if_it_overflows(first):
+    signature = "(float[N, 4] x, int64[E, 2] i, float[E] u) => (float[N, 4] y)"
+    model, _ = optimize_with_report(parse(signature, 'y = ScatterND<reduction = "add">(x, i, u)'))
+    with pytest.raises(RUNTIME_ERRORS, match="segment_ids"):
+        our_session(model).run(
+            None, {"x": floats(4, 4), "i": np.array([[first, 3]]), "u": floats(1)}
+        )

@@ -105,6 +105,11 @@ def is_natural(size: Size) -> bool:
     return all(n > 0 and all(s.is_length for s in monomial) for monomial, n in parts(size))
 
 
+def is_below(size: Size, limit: int) -> bool:
+    """Whether `size` is a fixed number under `limit`."""
+    return isinstance(size, int) and size < limit
+
+
 def product(sizes: Iterable[Size]) -> Size:
     result: Size = 1
     for size in sizes:

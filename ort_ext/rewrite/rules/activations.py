@@ -9,6 +9,7 @@ import numpy as np
 from onnx_ir import DataType
 
 from ort_ext.rewrite.analysis.arithmetic import round_to
+from ort_ext.rewrite.analysis.sizes import is_below, product
 from ort_ext.rewrite.analysis.terms import ABSENT, FLOATS, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import (
@@ -21,7 +22,7 @@ from ort_ext.rewrite.patterns import (
     select,
     variable,
 )
-from ort_ext.rewrite.rule import rule
+from ort_ext.rewrite.rule import TOO_SMALL, rule
 
 Build = Callable[[Editor, Match], Term | None]
 
@@ -49,10 +50,10 @@ def fuses(title: str, roots: str, formula: Pattern) -> Callable[[Build], Build]:
     return register
 
 
-def _is_outside_blocked_layout(product: Term, match: Match) -> bool:
+def _is_outside_blocked_layout(term: Term, match: Match) -> bool:
     """Between two 2-D convolutions the runtime runs Tanh and Mul in the layout that those use."""
     source = match[x][0] if match[x].op == "BatchNormalization" else match[x]
-    feeds_conv = any(node.op_type == "Conv" for node in product.value.consumers())
+    feeds_conv = any(node.op_type == "Conv" for node in term.value.consumers())
     return not (feeds_conv and source.op == "Conv" and source[1].rank == 4)
 
 
@@ -71,9 +72,20 @@ threshold = number()
 GUARDED_SOFTPLUS = op.Where(x > threshold, x, op.Softplus(x))
 
 
+def _namesake(
+    editor: Editor, op_type: str, operand: Term, fewest: int, **attributes: float
+) -> Term:
+    """The runtime merges its own into a Gemm, which wins below `fewest` elements."""
+    layers = operand.inputs if operand.op == "Add" else [operand]
+    is_fused = any(layer.op in ("Gemm", "MatMul") for layer in layers)
+    if is_fused and operand.shape is not None and is_below(product(operand.dims), fewest):
+        raise UnprovedError(TOO_SMALL)
+    return editor.ours(op_type, operand, **attributes)
+
+
 @fuses("Softplus", "Softplus", op.Softplus(x).where(lambda term, _: not term.ours))
 def softplus(editor: Editor, match: Match) -> Term:
-    return editor.ours("Softplus", match[x])
+    return _namesake(editor, "Softplus", match[x], fewest=128)
 
 
 @fuses("Threshold around softplus", "Where", GUARDED_SOFTPLUS)
@@ -103,14 +115,14 @@ def selu(editor: Editor, term: Term) -> Term | None:
     exact = {"alpha": 1.6732632423543772, "gamma": 1.0507009873554805}
     if any(np.float32(term.get(name, value)) != np.float32(value) for name, value in exact.items()):
         raise UnprovedError("its constants are not the usual ones")
-    return editor.ours("Selu", term[0])
+    return _namesake(editor, "Selu", term[0], fewest=1024)
 
 
 @rule("Elu", "Elu")
 def elu(editor: Editor, term: Term) -> Term | None:
     alpha = term.get("alpha", 1.0)
     fits = not term.ours and term.dtype in FLOATS and 0 < alpha < math.inf
-    return editor.ours("Elu", term[0], alpha=alpha) if fits else None
+    return _namesake(editor, "Elu", term[0], fewest=1024, alpha=alpha) if fits else None
 
 
 lower, upper, lift = number(), number(), number()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.sizes import product
+from ort_ext.rewrite.analysis.sizes import is_below, product
 from ort_ext.rewrite.analysis.terms import Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.rule import Stage, rule
@@ -23,8 +23,7 @@ _FEWEST_ELEMENTS = 32 << 10
 def _pays(rows: Term, bias: Term) -> bool:
     if rows.dtype != DataType.FLOAT or len(rows.shape or ()) != 2 or bias.shape != rows.dims[1:]:
         return False
-    width, size = rows.dims[1], product(rows.dims)
-    is_small = isinstance(size, int) and size < _FEWEST_ELEMENTS
+    width, is_small = rows.dims[1], is_below(product(rows.dims), _FEWEST_ELEMENTS)
     return isinstance(width, int) and width >= _NARROWEST and not is_small
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import numpy.typing as npt
 
 from ort_ext.rewrite.analysis.layout import permutation
-from ort_ext.rewrite.analysis.sizes import Size, divide, is_natural, product
+from ort_ext.rewrite.analysis.sizes import Size, divide, is_below, product
 from ort_ext.rewrite.analysis.terms import FLOATS, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import ANY, Pattern, op, variable
@@ -80,10 +80,10 @@ def whole_matrix(editor: Editor, term: Term) -> Term | None:
     if (features := _features(editor, term)) is None:
         return None
     samples, count, width = term[0].dims
-    is_tiny = len(features) == 1 and samples in range(8)
+    is_tiny = len(features) == 1 and is_below(samples, 8)
     return (
         None
-        if is_tiny or not is_natural(width - 4 * (count - 8))
+        if is_tiny or is_below(width - 4 * (count - 8), 0)
         else editor.ours("PairwiseDot", *features)
     )
 

@@ -7,14 +7,13 @@ from collections.abc import Sequence
 
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.sizes import Size, product
+from ort_ext.rewrite.analysis.sizes import Size, is_below, product
 from ort_ext.rewrite.analysis.terms import ABSENT, FLOATS, INTEGERS, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import ANY, Pattern, op, variable
-from ort_ext.rewrite.rule import rule
+from ort_ext.rewrite.rule import TOO_SMALL, rule
 from ort_ext.rewrite.rules.reduction import Reduction
 from ort_ext.rewrite.rules.views import (
-    checked_index,
     in_every_block,
     merge_axes,
     merged_index,
@@ -47,13 +46,33 @@ def _row_ids(editor: Editor, scatter: Term, axis: int) -> Term:
     return ids if ids.dims[0] in lengths else editor.expand(ids, lengths[:1])
 
 
+def _is_too_small(editor: Editor, scatter: Term, axis: int) -> bool:
+    """Whether fixed sizes show that the runtime's own is quicker. The limits are measured."""
+    base, index, updates = scatter.inputs
+    # Ours also saves making the messages, and may merge with another scatter.
+    spread = index[0] if index.op == "Expand" else index
+    ids = spread.reshaped_from or spread
+    is_lone = all(len(editor.readers(term)) == 1 for term in {index, spread, ids})
+    if not is_lone or updates.op in ("Gather", "GatherND", "GatherElements", "Mul"):
+        return False
+    moved = product(index.dims)
+    if axis == 0:
+        return index.rank == 1 and is_below(moved, 512)
+    # Along a later axis, ours first numbers the rows of all blocks, and may copy its result.
+    in_block, block = (product(term.dims[axis:]) for term in (index, base))
+    return is_below(moved, 2048) or is_below(in_block, 16) or is_below(16 * in_block - block, 0)
+
+
 @rule("ScatterElements of whole rows", "ScatterElements")
 def scatter_elements(editor: Editor, scatter: Term) -> Term | None:
     if (kind := _kind(scatter)) is None:
         return None
     axis = scatter.axis(scatter.get("axis", 0))
     base, _, updates = scatter.inputs
+    is_too_small = scatter[1].shape is not None and _is_too_small(editor, scatter, axis)
     ids = _row_ids(editor, scatter, axis)
+    if is_too_small:
+        raise UnprovedError(TOO_SMALL)
     if axis == 0:
         return Reduction(updates, ids, kind, "wrap", base).emit(editor)
     # Merging the leading axes is free, where moving the axis to the front would copy the base.
@@ -67,7 +86,8 @@ def _flat_ids(editor: Editor, index: Term, dims: Sequence[Size]) -> Term:
     first, *rest = (
         editor.op("Gather", index, editor.constant(i), axis=-1) for i in range(len(dims))
     )
-    flat = checked_index(editor, first, dims[0])
+    # Unless it overflows, a first coordinate that is out of range or negative makes the number so.
+    flat = editor.op("Clip", first, editor.constant(-(2**31)), editor.constant(2**31))
     for coordinate, size in zip(rest, dims[1:], strict=True):
         flat = merged_index(editor, flat, coordinate, size)
     return editor.flatten(flat)

@@ -67,12 +67,8 @@ def counting(editor: Editor, size: Size) -> Term:
 def merged_index(editor: Editor, outer: Term, inner: Term, size: Size) -> Term:
     """Element `[outer, inner]` as one index, where `inner` runs along an axis of `size`."""
     start = editor.op("Mul", outer, editor.sizes([size]))
-    return editor.op("Add", start, checked_index(editor, inner, size))
-
-
-def checked_index(editor: Editor, index: Term, size: Size) -> Term:
-    """Gathering from a range wraps negative indices and refuses those out of bounds."""
-    return editor.op("Gather", counting(editor, size), index)
+    # Gathering from a range wraps negative indices and refuses those out of bounds.
+    return editor.op("Add", start, editor.op("Gather", counting(editor, size), inner))
 
 
 def in_every_block(editor: Editor, ids: Term, dims: Sequence[Size]) -> Term:
