@@ -75,18 +75,27 @@ def _count_operators(model: ir.Model) -> Counter[str]:
 
 
 def _apply_rules(model: ir.Model, report: Report) -> None:
-    stage, rules = Stage.RECOGNIZE, dict(RULES)
-    while rules:
-        sweep = _Sweep(model, stage, rules)
-        report.replaced += sweep.replaced
-        report.left = sweep.left
-        report.faults += sweep.faults if stage == Stage.RECOGNIZE else []
-        if stage == Stage.RECOGNIZE and _WORTH_STREAMLINING & _count_operators(model).keys():
-            stage = Stage.STREAMLINE
-        else:
-            # Edges are sorted last, once it is settled which reductions read them.
-            rules = RULES if sweep.replaced else sorting_rules(sweep.terms)
-    report.faults = list(dict.fromkeys(report.faults))
+    def sweep(stage: Stage, rules: dict[str, list[Rule]] = RULES) -> _Sweep:
+        done = _Sweep(model, stage, rules)
+        report.replaced += done.replaced
+        report.left = done.left
+        if stage == Stage.RECOGNIZE:
+            report.faults = list(dict.fromkeys(report.faults + done.faults))
+        return done
+
+    while True:
+        has_replaced = sweep(Stage.RECOGNIZE).replaced
+        if _WORTH_STREAMLINING & _count_operators(model).keys():
+            break
+        if not has_replaced:
+            return
+    while (last := sweep(Stage.STREAMLINE)).replaced:
+        pass
+    # Edges are sorted last, once it is settled which reductions read them.
+    if rules := sorting_rules(last.terms):
+        sweep(Stage.STREAMLINE, rules)
+        while sweep(Stage.STREAMLINE).replaced:
+            pass
 
 
 class _Sweep:

@@ -63,6 +63,13 @@ def test_layers_with_other_edges_share_nothing(other):
     assert report.operators == {"SegmentReduce": 2}
 
 
+def test_few_fixed_edges_are_not_worth_another_node():
+    model = network(stacked(2))
+    for edges in model.graph.input[1:]:
+        edges.type.tensor_type.shape.dim[0].dim_value = 60
+    assert check(model, samples()[0])[1].operators == {"SegmentReduce": 2}
+
+
 def test_two_edge_lists_get_a_sort_each():
     body = layer("x", "a") + layer("a", "b", ids="k") + layer("b", "c") + layer("c", "y", ids="k")
     assert check(network(body), *samples())[1].operators["SortSegments"] == 2

@@ -13,7 +13,7 @@ from ort_ext.rewrite.analysis.layout import permutation
 from ort_ext.rewrite.analysis.sizes import Size, divide, is_below, product
 from ort_ext.rewrite.analysis.terms import FLOATS, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import ANY, Pattern, op, variable
+from ort_ext.rewrite.patterns import ANY, Match, Pattern, op, variable
 from ort_ext.rewrite.rule import rule
 
 _MAX_FEATURES = 64
@@ -81,11 +81,9 @@ def whole_matrix(editor: Editor, term: Term) -> Term | None:
         return None
     samples, count, width = term[0].dims
     is_tiny = len(features) == 1 and is_below(samples, 8)
-    return (
-        None
-        if is_tiny or is_below(width - 4 * (count - 8), 0)
-        else editor.ours("PairwiseDot", *features)
-    )
+    if is_tiny or is_below(width - 4 * (count - 8), 0):
+        return None
+    return editor.ours("PairwiseDot", *features)
 
 
 def _integers(term: Term) -> npt.NDArray[Any] | None:
@@ -100,33 +98,26 @@ def _integers(term: Term) -> npt.NDArray[Any] | None:
     return np.asarray(left + right if term.op == "Add" else left * right)
 
 
-products = variable(
-    ANY.where(lambda term, _: term.op in ("Einsum", "MatMul", "PairwiseDot") and term.rank == 3)
-)
-positions, coordinates = (
-    variable(ANY.where(lambda term, _: term.rank == 1)),
-    variable(ANY.where(lambda term, _: term.rank == 2 and term.dims[1] == 2)),
-)
-
-
 def _flattened(operand: Pattern, axis: int) -> Pattern:
-    """The operand's two axes from `axis` on, as one."""
+    """The operand, with its two axes from `axis` on as one."""
+
+    def merges(term: Term, _: Match) -> bool:
+        dims = term[0].dims
+        return term.dims == (*dims[:axis], product(dims[axis : axis + 2]), *dims[axis + 2 :])
+
     either: Pattern = op.Flatten(operand) | op.Reshape(operand, ANY)
-    return either.where(
-        lambda t, _: (
-            t.dims
-            == (*t[0].dims[:axis], product(t[0].dims[axis : axis + 2]), *t[0].dims[axis + 2 :])
-        )
-    )
+    return either.where(merges)
 
 
+products = variable(ANY.where(lambda term, _: term.rank == 3))
+positions, coordinates = variable(), variable()
 _samples_last = _transposed(products, 1, 2, 0)
-_picked = op.GatherND(_samples_last, coordinates, batch_dims=0) | op.Gather(
-    _flattened(_samples_last, 0), positions, axis=0
-)
-SELECTION = _transposed(_picked, 1, 0) | op.Gather(_flattened(products, 1), positions).where(
+_by_coordinates = op.GatherND(_samples_last, coordinates, batch_dims=0)
+_by_positions = op.Gather(_flattened(_samples_last, 0), positions, axis=0)
+_along_rows = op.Gather(_flattened(products, 1), positions).where(
     lambda term, _: term.get("axis") in (1, -1)
 )
+SELECTION = _transposed(_by_coordinates | _by_positions, 1, 0) | _along_rows
 
 
 @rule("Triangle of the products of features", "Gather Transpose")
@@ -134,22 +125,15 @@ def triangle(editor: Editor, term: Term) -> Term | None:
     match = SELECTION.match(editor, term)
     if match is None or not editor.is_private([*match.steps, match[products]], term):
         return None
-    picked, size = (
-        _integers(match.bound.get(positions) or match[coordinates]),
-        match[products].dims[1],
-    )
-    if (
-        picked is None
-        or not isinstance(size, int)
-        or not (features := _features(editor, match[products]))
-    ):
+    if (features := _features(editor, match[products])) is None:
+        return None
+    size = match[products].dims[1]
+    picked = _integers(match.bound.get(positions) or match[coordinates])
+    if picked is None or not isinstance(size, int):
         return None
     for diagonal in (0, 1):
-        triangles = {
-            "lower": np.tril_indices(size, diagonal - 1),
-            "upper": np.triu_indices(size, 1 - diagonal),
-        }
-        for pairs, (rows, columns) in triangles.items():
+        lower, upper = np.tril_indices(size, diagonal - 1), np.triu_indices(size, 1 - diagonal)
+        for pairs, (rows, columns) in [("lower", lower), ("upper", upper)]:
             wanted = rows * size + columns if positions in match else np.stack([rows, columns], 1)
             if np.array_equal(picked, wanted):
                 return editor.ours("PairwiseDot", *features, pairs=pairs, diagonal=diagonal)

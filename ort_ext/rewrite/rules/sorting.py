@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterable
 
 import onnx_ir as ir
 
-from ort_ext.rewrite.analysis.sizes import Size, product
+from ort_ext.rewrite.analysis.sizes import Size, is_below, product
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.rule import Rule, Stage
@@ -19,6 +19,7 @@ TITLE = "Sort of edges that several reductions share"
 # What sorted ids save a reduction with rows of at least so many bytes, in sorts, as measured.
 _SAVINGS = {128: 1.0, 64: 0.4}
 _WORTHWHILE = 2
+_FEWEST_EDGES = 1024
 
 
 def sorting_rules(terms: Iterable[Term]) -> dict[str, list[Rule]]:
@@ -27,7 +28,8 @@ def sorting_rules(terms: Iterable[Term]) -> dict[str, list[Rule]]:
     for term in terms:
         if (reduction := Reduction.of(term)) and _can_sort(reduction) and _saving(term):
             edges = reduction.ids, reduction.indices, reduction.weights, reduction.negative_ids
-            groups[term.value.graph, _count(reduction), *edges].append(term)
+            count = _count(reduction) or reduction.count
+            groups[term.value.graph, count, *edges].append(term)
     paying = (group for group in groups.values() if sum(map(_saving, group)) >= _WORTHWHILE)
     chosen = {term.value for group in paying for term in group}
     rule = Rule(TITLE, Stage.STREAMLINE, functools.partial(_sort, chosen))
@@ -40,13 +42,10 @@ def _count(reduction: Reduction) -> tuple[Size, ...] | None:
 
 def _can_sort(reduction: Reduction) -> bool:
     ids, weights = reduction.ids, reduction.weights
-    # A Range counts up, and needs no sort.
-    if ids.op in ("Range", "SortSegments") or len(ids.shape or ()) != 1:
+    if any(x and x.shape is None for x in (ids, weights, reduction.base, reduction.data)):
         return False
-    if any(
-        term and term.shape is None
-        for term in (reduction.base, reduction.count, reduction.data, weights)
-    ):
+    # A Range counts up, and needs no sort.
+    if ids.op in ("Range", "SortSegments") or ids.rank != 1 or is_below(ids.dims[0], _FEWEST_EDGES):
         return False
     if weights and not (weights.dims[:1] == ids.dims and product(weights.dims[1:]) == 1):
         return False
@@ -73,21 +72,18 @@ def _sort(chosen: set[ir.Value], editor: Editor, term: Term) -> Term | None:
     weights = reduction.weights and _looked_up_again(editor, reduction, ids, indices)
     if weights is None:
         ids, order = sort(ABSENT)
-        indices = (
-            editor.op("GatherElements", reduction.indices, order) if reduction.indices else order
+        indices, weights = (
+            editor.op("GatherElements", editor.flatten(vector), order) if vector else order
+            for vector in (reduction.indices, reduction.weights)
         )
-        weights = editor.op("GatherElements", editor.flatten(reduction.weights), order)
     return reduction.emit(editor, ids=ids, indices=indices, weights=weights, negative_ids="error")
 
 
 def _looked_up_again(editor: Editor, reduction: Reduction, ids: Term, indices: Term) -> Term | None:
     """The weights in the sorted order, if they are `a[indices] * b[ids]`, as GCN's are."""
     weights = reduction.weights.reshaped_from or reduction.weights
-    if (
-        weights.op != "Mul"
-        or weights.shape != reduction.ids.dims
-        or reduction.negative_ids == "drop"
-    ):
+    is_product = weights.op == "Mul" and weights.shape == reduction.ids.dims
+    if not is_product or reduction.negative_ids == "drop":
         return None
     factors = []
     for factor in weights.inputs:
