@@ -119,6 +119,10 @@ def _others(tensor_bytes: int) -> Iterator[Case]:
         shape = f"{len(x)} x {length}"
         yield Case(f"Sparsemax {shape}", Call("Sparsemax", x), _sparsemax)
         yield Case(f"InTopK {shape}", Call("InTopK", x, x.argmax(1), k=5), _in_top_k)
+    for features, width in [(5, 32), (27, 128)]:
+        x = make_array((max(tensor_bytes // 4 // features // width, 1), features, width))
+        name = f"PairwiseDot {len(x)} x {features} x {width}"
+        yield Case(name, Call("PairwiseDot", x), lambda x: x @ x.mT)
     keys, _ = make_ids("uniform", tensor_bytes // 64)
     yield Case(f"GroupByWindow {keys.size}", Call("GroupByWindow", keys, window_size=8), None)
 

@@ -18,7 +18,7 @@ from benchmarks.peers import installed
 from benchmarks.runtime import Array, make_array, session_call
 from ort_ext.commands import demo
 
-NODES, EDGES, BAGS = 20_000, 200_000, 20_000
+NODES, EDGES, BAGS, SAMPLES = 20_000, 200_000, 20_000, 2048
 SECONDS = 1.0  # A run takes milliseconds, and the threads take a while to settle after an export.
 Feeds = Mapping[str, Array]
 
@@ -110,6 +110,17 @@ def _recommender(settings: Settings) -> Contest:
     return Contest(_ours(model, feeds, settings), peers, goal=1, budget=SECONDS)
 
 
+def _interaction(settings: Settings, width: int) -> Contest:
+    import torch
+
+    from benchmarks import networks
+
+    module = networks.Interaction()
+    feeds = {f"x{i}": make_array((SAMPLES, width), seed=i) for i in range(module.FEATURES)}
+    peers = {"torch": lambda: _eager(module, *map(torch.from_numpy, feeds.values()))}
+    return _contest(networks.export_interaction(module, feeds), feeds, settings, peers)
+
+
 def _demo(settings: Settings) -> Contest:
     return _contest(demo.build_model(), demo.build_inputs(NODES, EDGES), settings, {})
 
@@ -158,5 +169,8 @@ def cases(settings: Settings) -> Iterator[Case]:
             yield Case("One graph layer", "one-layer GIN with pooling", network("GIN", 1, True))
         name = f"DLRM-like, {BAGS} bags a table"
         yield Case("Recommender", name, functools.partial(_recommender, settings))
+        for width in () if settings.quick else (16, 128):
+            name = f"products of 27 features, {SAMPLES} x {width}"
+            yield Case("Feature products", name, functools.partial(_interaction, settings, width))
     if os.environ.get("ORT_EXT_BENCH_PRETRAINED") == "1":
         yield from _pretrained_cases(settings)

@@ -90,14 +90,32 @@ class Recommender(nn.Module):
         }
 
 
-def _export(module: nn.Module, example: Mapping[str, Array], sizes: list[Any]) -> onnx.ModelProto:
+class Interaction(nn.Module):
+    """The reference DLRM's: the products of the features, below the diagonal."""
+
+    FEATURES = 27
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.pairs = torch.tril_indices(self.FEATURES, self.FEATURES, -1).tolist()
+        self.eval()
+
+    def forward(self, *features: Tensor) -> Tensor:
+        stack = torch.cat(features, 1).view(-1, self.FEATURES, features[0].shape[1])
+        rows, columns = map(torch.tensor, self.pairs)
+        return torch.bmm(stack, stack.transpose(1, 2))[:, rows, columns]
+
+
+def _export(
+    module: nn.Module, example: Mapping[str, Array], sizes: list[Any] | None
+) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
     program = torch.onnx.export(
         module,
         tuple(map(torch.from_numpy, example.values())),
         input_names=list(example),
-        dynamic_shapes=tuple(sizes[: len(example)]),
+        dynamic_shapes=sizes and tuple(sizes[: len(example)]),
         verbose=False,
     )
     return program.model_proto
@@ -111,3 +129,7 @@ def export_graph_network(module: GraphNetwork, example: Mapping[str, Array]) -> 
 def export_recommender(module: Recommender) -> onnx.ModelProto:
     bags, entries = torch.export.dims("bags", "entries")
     return _export(module, module.make_feeds(7), [{0: bags}, {1: entries}, {1: bags}])
+
+
+def export_interaction(module: Interaction, example: Mapping[str, Array]) -> onnx.ModelProto:
+    return _export(module, example, None)
