@@ -72,9 +72,10 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const char* provide
                      [&] { *node = new Node{self(op), read_attributes(self(op).schema, info)}; });
   };
   KernelComputeV2 = [](void* state, OrtKernelContext* runtime) {
-    const auto& [adapter, attributes] = *static_cast<const Node*>(state);
+    const Node& node = *static_cast<const Node*>(state);
+    const Adapter& adapter = node.adapter;
     return status_of(adapter.schema.name,
-                     [&] { run_kernel(adapter.schema, adapter.kernel, attributes, runtime); });
+                     [&] { run_kernel(adapter.schema, adapter.kernel, node.attributes, runtime); });
   };
   KernelDestroy = [](void* state) { delete static_cast<Node*>(state); };
 }
