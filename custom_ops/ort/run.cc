@@ -11,12 +11,11 @@ const OrtValue* input_value(OrtKernelContext* runtime, size_t index) {
 
 Tensor view_of(const OrtValue* value, std::string_view name) {
   if (value == nullptr) return {name, DType::kUndefined, {}};
-  OrtTensorTypeAndShapeInfo* info = nullptr;
-  check(api().GetTensorTypeAndShape(value, &info));
-  const Owned<OrtTensorTypeAndShapeInfo> owned(info, api().ReleaseTensorTypeAndShapeInfo);
   ONNXTensorElementDataType type;
-  check(api().GetTensorElementType(info, &type));
-  Tensor tensor = {name, static_cast<DType>(type), shape_of(info)};
+  const int64_t* sizes = nullptr;
+  size_t rank = 0;
+  check(api().GetTensorElementTypeAndShapeDataReference(value, &type, &sizes, &rank));
+  Tensor tensor = {name, static_cast<DType>(type), Shape(sizes, sizes + rank)};
   check(api().GetTensorData(value, &tensor.data));
   return tensor;
 }
