@@ -1,6 +1,7 @@
 // Element types, and the step from a run-time type code to a C++ type.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string_view>
@@ -64,6 +65,9 @@ constexpr DType dtype_of() {
 
 std::string_view name_of(DType type);
 size_t size_of(DType type);
+
+// The size of Compute<T>, for a float type or a wide integer.
+inline size_t compute_size_of(DType type) { return std::max(size_of(type), sizeof(float)); }
 
 // One list serves a schema, through codes(), and its kernels, through visit().
 template <class... Ts>

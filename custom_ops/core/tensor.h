@@ -38,6 +38,10 @@ struct IndexArray {
     return type == DType::kInt64 ? static_cast<const int64_t*>(data)[i]
                                  : static_cast<const int32_t*>(data)[i];
   }
+  // Where value i lies; null if there is no array.
+  const void* address_of(int64_t i) const {
+    return data ? static_cast<const char*>(data) + i * (type == DType::kInt64 ? 8 : 4) : nullptr;
+  }
 };
 
 struct Tensor {

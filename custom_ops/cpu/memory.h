@@ -62,11 +62,21 @@ HWY_INLINE void store(V v, T* to) {
 }
 
 // These touch only the first `count` elements, which must be no more than the lanes. The other
-// lanes load as 0.
+// lanes load as 0. A CPU may still wait for every line under the vector, so prefetch them all.
 template <class V, class T>
 HWY_INLINE V load_first(const T* from, int64_t count) {
   return widen<V, T>(
       hn::LoadN(CarrierTag<T, V>(), reinterpret_cast<const Carrier<T>*>(from), count));
+}
+
+// The other lanes come from `others`.
+template <class V, class T>
+HWY_INLINE V load_first_or(V others, const T* from, int64_t count) {
+  if constexpr (kIsHalf<T>) {
+    return select(V::first(count), load_first<V>(from, count), others);
+  } else {
+    return hn::LoadNOr(others.raw, typename V::Tag(), from, count);
+  }
 }
 
 template <class V, class T>
@@ -121,30 +131,21 @@ HWY_INLINE void convert(const From* from, int64_t size, To* to) {
                                   [&](auto step) HWY_ATTR { step.store(step.load(from), to); });
 }
 
-// Takes an address as a number, since it may lie past the end of its array.
-HWY_INLINE void prefetch(const void* base, int64_t bytes = 0) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
+// Takes an address as a number, since one to prefetch may lie outside its array.
+template <class T>
+HWY_INLINE T* offset_by(T* base, uint64_t bytes) {
+  return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(base) + bytes);
+}
+
+HWY_INLINE void prefetch(const void* base, uint64_t bytes = 0) {
+  __builtin_prefetch(offset_by(base, bytes));
 }
 
 // Into the second-level cache, for what is needed a block from now.
 HWY_INLINE void prefetch_bytes(const void* base, int64_t from, int64_t size) {
   for (int64_t at = from; at < from + size; at += kCacheLine) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + at), 0, 2);
+    __builtin_prefetch(offset_by(base, at), 0, 2);
   }
-}
-
-// Copies past the cache, which saves reading each line that is about to be overwritten. A task
-// that calls this ends with hwy::FlushStream().
-inline void stream_bytes(const void* source, int64_t size, void* target) {
-  using V = VectorOf<uint8_t>;
-  const auto* from = static_cast<const uint8_t*>(source);
-  auto* to = static_cast<uint8_t*>(target);
-  const int64_t head = std::min<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLine, size);
-  const int64_t tail = size - (size - head) % kCacheLine;
-  convert(from, head, to);
-  for (int64_t at = head; at < tail; at += V::kLanes)
-    hn::Stream(load<V>(from + at).raw, V::Tag(), to + at);
-  convert(from + tail, size - tail, to + tail);
 }
 
 ORT_EXT_END_ISA

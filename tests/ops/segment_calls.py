@@ -51,6 +51,10 @@ class Draws:
     def index(self, values):
         return np.asarray(values).astype(self.pick("index_type", INDEX_TYPES))
 
+    def negated(self, size):
+        """A negative value stops a kernel's loop, which then resumes; so none, a few or many."""
+        return self.random.random(size) < self.pick("negatives", [0, 0.003, 0.3])
+
     def values(self, shape, dtype, reduction, longest):
         """Values whose reduction over `longest` of them stays informative."""
         if reduction == "prod" and is_float(dtype):
@@ -74,7 +78,7 @@ def segment_call(op, pattern, layout, seed, **given):
     negative_ids = draw.pick("negative_ids", ["error", "error", "drop", "wrap"])
     counted = negative_ids == "wrap" or draw.pick("counted", [True, False])
     num_segments = draw.index(count).reshape(draw.pick("scalar", [(), (1,)])) if counted else None
-    negated = (draw.random.random(size) < 0.2) & (negative_ids != "error")
+    negated = draw.negated(size) & (negative_ids != "error")
     signed_ids = draw.index(ids - count * negated)
     if op == "SegmentSoftmax":
         scores = normal((size, *row), dtype, draw.random, draw.pick("spread", [1, 20]))
@@ -84,7 +88,8 @@ def segment_call(op, pattern, layout, seed, **given):
     gathers = op == "EmbeddingBag" or draw.pick("gathers", [False, True])
     rows = size // 3 + 2 if gathers else size
     data = draw.values((rows, *row), dtype, reduction, longest)
-    indices = draw.index(draw.random.integers(-rows, rows, size)) if gathers else None
+    signed_rows = draw.random.integers(0, rows, size) - rows * draw.negated(size)
+    indices = draw.index(signed_rows) if gathers else None
     weights, rank = None, draw.pick("weights_rank", [None, None, 1, *range(2 + len(row))])
     if rank is not None:
         ones = (1,) * (1 + len(row) - rank) * draw.pick("trailing_ones", [0, 1])

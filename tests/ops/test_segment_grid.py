@@ -36,6 +36,8 @@ LARGE = [
     Layout(70_001, 50, ()),
     Layout(70_001, 66_000, (1,)),
     Layout(150_001, 300_000, ()),
+    Layout(70_001, 80_000, (3,)),
+    Layout(30_011, 40_000, (21,)),
     Layout(40_003, 300, (4,)),
     Layout(40_003, 30_000, (7,)),
     Layout(20_011, 2100, (2, 8)),
@@ -123,6 +125,12 @@ def test_large_inputs_give_the_same_right_bits_on_any_thread_count(backend, op, 
     call.check_on_threads(backend)
 
 
+@pytest.mark.large
+def test_a_long_stream_of_wide_unsorted_messages(backend):
+    layout, given = Layout(70_001, 12_000, (61,)), {"gathers": False, "weights_rank": None}
+    segment_call("SegmentReduce", "uniform", layout, 0, **PLAIN, **given).check_on_threads(backend)
+
+
 @pytest.mark.parametrize("width", [1, 9])
 @pytest.mark.parametrize("size", [1100, pytest.param(33_000, marks=pytest.mark.large)])
 def test_ids_that_are_sorted_but_for_one_place(backend, size, width):
@@ -135,12 +143,19 @@ def test_ids_that_are_sorted_but_for_one_place(backend, size, width):
         Call("SegmentReduce", data, ids).check(backend)
 
 
+@pytest.mark.parametrize("pattern", ["uniform", "sorted", "one_segment"])
 @pytest.mark.parametrize("layout", LAYOUTS, ids=str)
-def test_every_strategy_refuses_a_bad_id_or_index(backend, layout):
+def test_every_strategy_refuses_a_bad_id_or_index(backend, layout, pattern):
     given = {"counted": True, "gathers": True, "index_type": np.int64, **PLAIN}
-    good = segment_call("SegmentReduce", "uniform", layout, 0, **given)
+    good = segment_call("SegmentReduce", pattern, layout, 0, **given)
     place, rows = layout.messages * 2 // 3, len(good.inputs[0])
-    for position, name, value in ((1, "segment_ids", layout.segments), (3, "indices", rows)):
+    for position, name, value in (
+        (1, "segment_ids", layout.segments),
+        (1, "segment_ids", -(2**63)),
+        (3, "indices", rows),
+        (3, "indices", 2**63 - 1),
+        (3, "indices", -rows - 1),
+    ):
         inputs = list(good.inputs)
         inputs[position] = np.where(np.arange(layout.messages) == place, value, inputs[position])
         bad = Call(good.op, *inputs, **good.attributes)
@@ -158,7 +173,10 @@ def test_scatter_into_its_own_base(backend, pattern, layout):
 
 @pytest.mark.large
 @pytest.mark.parametrize("reduction", ["sum", "prod", "mean"])
-@pytest.mark.parametrize(("dtype", "width"), [(np.float32, 1), (np.float16, 3), (np.float64, 21)])
+@pytest.mark.parametrize(
+    ("dtype", "width"),
+    [(np.float32, 1), (np.float16, 3), (np.float64, 21), (np.float32, 16), (np.float16, 131)],
+)
 def test_a_few_messages_into_an_output_larger_than_the_cache(backend, dtype, width, reduction):
     count, data = 36_000_000 // (width * np.dtype(dtype).itemsize), normal((300, width), dtype)
     used = np.linspace(0, count - 1, 100).astype(np.int64)

@@ -37,6 +37,17 @@ def test_twenty_million_float32_ones(backend, stray, segments):
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("width", [1, 3])
+@pytest.mark.parametrize("period", [2, 2048])
+def test_a_long_segment_among_many_empty_ones_does_not_drift(backend, period, width):
+    """Added one by one, half a million tenths are off by half a percent."""
+    size = 1_000_000
+    ids = np.where(np.arange(size) % period < period // 2, np.arange(size)[::-1] * 2 + 1, 0)
+    sums = backend("SegmentReduce", np.full((size, width), 0.1, np.float32), ids, threads=2)
+    np.testing.assert_allclose(sums[0], 0.1 * np.sum(ids == 0), rtol=1e-4)
+
+
+@pytest.mark.large
 def test_a_bag_of_twenty_million(backend):
     indices, table = np.zeros(20_000_000, np.int32), np.ones((1, 3), np.float32)
     assert np.all(backend("EmbeddingBag", table, indices, [0], threads=2) == 20_000_000)

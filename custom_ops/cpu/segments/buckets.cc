@@ -1,13 +1,14 @@
 #include "cpu/segments/buckets.h"
 
-#include <utility>
+#include <numeric>
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
+constexpr int64_t kPartMessages = 4 << 10, kMaxParts = 64;
+
 int64_t choose_parts(int64_t messages, int64_t buckets) {
-  constexpr int64_t kPartMessages = 4 << 10, kMaxParts = 64;
-  constexpr int64_t kKeysPerVisit = 64;  // Reading a bucket visits every part.
+  constexpr int64_t kKeysPerVisit = 256;  // Reading a bucket visits every part.
   const int64_t parts = std::min(messages / kPartMessages,
                                  std::max<int64_t>(messages / (buckets * kKeysPerVisit), 4));
   return std::bit_floor<uint64_t>(std::clamp<int64_t>(parts, 1, kMaxParts));
@@ -16,75 +17,81 @@ int64_t choose_parts(int64_t messages, int64_t buckets) {
 }  // namespace
 
 Buckets::Buckets(Context& context, const SegmentPlan& plan, int shift)
-    : count_((plan.segments.count >> shift) + 1),  // Dropped messages are segment `count`.
+    : shift_(shift),
+      count_((plan.segments.count >> shift) + 1),  // Dropped messages are segment `count`.
       parts_(choose_parts(plan.messages.count, count_)),
       keys_(context.scratch<Key>(plan.messages.count)),
-      starts_(context.scratch<int64_t>(parts_ * (count_ + 2))) {
-  std::atomic<bool> failed = false;
-  context.parallel_for(parts_, [&](int64_t part) {
-    if (!group_part(plan, shift, part)) failed = true;
-  });
-  if (failed) fail_on_bad_index(plan);
+      starts_(context.scratch<int64_t>((parts_ + 1) * (count_ + 1))) {
+  run_checked(context, plan, parts_, [&](int64_t part) { return group_part(plan, part); });
+  int64_t* totals = starts(parts_);
+  std::fill_n(totals, count_ + 1, 0);
+  for (int64_t part = 0; part < parts_; ++part) {
+    const int64_t *own = starts(part), first = own[0], buckets = count_;
+    for (int64_t bucket = 0; bucket <= buckets; ++bucket) totals[bucket] += own[bucket] - first;
+  }
 }
 
-bool Buckets::group_part(const SegmentPlan& plan, int shift, int64_t part) {
-  const int64_t begin = plan.messages.count * part / parts_;
-  const int64_t end = plan.messages.count * (part + 1) / parts_;
-  uint32_t next[kMaxCount];
-  std::fill_n(next, count_, 0);
+bool Buckets::group_part(const SegmentPlan& plan, int64_t part) {
+  const int64_t total = plan.messages.count;
+  const int64_t begin = total * part / parts_, end = total * (part + 1) / parts_;
+  int64_t next[kMaxCount + 1];
+  std::fill_n(next, count_ + 1, 0);
   for (int64_t at = begin; at < end; at += kBlock) {
-    alignas(kCacheLine) int32_t segments[kBlock];
-    const int count = static_cast<int>(std::min<int64_t>(kBlock, end - at));
-    if (!read_segments(plan.segments, at, count, segments)) return false;
-#pragma GCC unroll 8
-    for (int i = 0; i < count; ++i) ++next[segments[i] >> shift];
+    const int count = block_size(at, end);
+    IndexBlock ids;
+    ids.read(plan.segments, at, total, count);
+    if (!ids.check()) return false;
+    count_digits({ids.values, ids.values + count}, {shift_}, next,
+                 plan.segments.ids.address_of(at + count));
   }
+  std::exclusive_scan(next, next + count_ + 1, next, begin);
+  std::copy_n(next, count_ + 1, starts(part));
 
-  int64_t* start = starts(part);
-  start[0] = begin;
-  for (int64_t bucket = 0; bucket < count_; ++bucket) {
-    start[bucket + 1] = start[bucket] + next[bucket];
-    next[bucket] = static_cast<uint32_t>(start[bucket]);
-  }
-
-  Key* const to = keys_;
+  const IndexArray to_fetch = plan.messages.indices ? plan.messages.indices : plan.segments.ids;
   for (int64_t at = begin; at < end; at += kBlock) {
+    const int count = block_size(at, end);
     alignas(kCacheLine) Key keys[kBlock];
-    const int count = static_cast<int>(std::min<int64_t>(kBlock, end - at));
     if (!read_keys(plan, at, count, keys)) return false;
-#pragma GCC unroll 8
-    for (int i = 0; i < count; ++i) {
-      Key* place = to + next[keys[i].bits >> (kPositionBits + shift)]++;
-      *place = keys[i];
-      prefetch(place, kCacheLine);
-    }
+    distribute({keys, keys + count}, {kPositionBits + shift_}, next, keys_,
+               to_fetch.address_of(at + count));
   }
   return true;
 }
 
-int64_t Buckets::size(int64_t bucket) const {
-  int64_t size = 0;
-  for (int64_t part = 0; part < parts_; ++part)
-    size += starts(part)[bucket + 1] - starts(part)[bucket];
-  return size;
+void Buckets::sort(int64_t bucket, Key* to) const {
+  const int64_t segments = int64_t{1} << shift_;
+  const Digit digit = {kPositionBits, static_cast<uint64_t>(segments - 1)};
+  int64_t next[1 << kMaxDigitBits];
+  std::fill_n(next, segments, 0);
+  const Key* place = to;
+  for (int64_t part = 0; part < parts_; ++part) {
+    const std::span<const Key> keys = piece(bucket, part);
+    count_digits(words_of(keys), digit, next, place);
+    place += keys.size();
+  }
+  std::exclusive_scan(next, next + segments, next, int64_t{0});
+  for (int64_t part = 0; part < parts_; ++part) {
+    const std::span<const Key> keys = piece(bucket, part);
+    distribute(keys, digit, next, to, keys.data() + keys.size());  // The next bucket's follow.
+  }
 }
 
 std::span<const Key> Buckets::Reader::next() {
-  constexpr int kFull = kBlock + Sources::kAhead;
+  constexpr int kFull = kBlock + kAhead;
   held_ = std::max(held_ - kBlock, 0);
   std::copy_n(keys_ + kBlock, held_, keys_);
   while (held_ < kFull && left_ > 0) {
-    const int64_t* start = buckets_.starts(part_) + bucket_;
-    const int64_t available = start[1] - start[0] - skip_;
+    const std::span<const Key> piece = buckets_.piece(bucket_, part_);
+    const int64_t available = std::ssize(piece) - skip_;
     if (available <= 0) {
       skip_ = -available;
       ++part_;
       continue;
     }
     const int count = static_cast<int>(std::min({available, left_, int64_t{kFull - held_}}));
-    convert(&buckets_.keys_[start[0] + skip_].bits, count, &keys_[held_].bits);
-    prefetch_bytes(buckets_.keys_ + start[1], skip_ * sizeof(Key),
-                   count * sizeof(Key));  // The next bucket's.
+    convert(&piece[skip_].bits, count, &keys_[held_].bits);
+    // The next bucket's keys follow this one's.
+    prefetch_bytes(piece.data() + piece.size(), skip_ * sizeof(Key), count * sizeof(Key));
     held_ += count, skip_ += count, left_ -= count;
   }
   return {keys_, keys_ + held_};

@@ -1,8 +1,6 @@
 // Half a sort: the messages grouped by ranges of segments, in one pass that stays in the cache.
 #pragma once
 
-#include <vector>
-
 #include "cpu/segments/indices.h"
 
 ORT_EXT_BEGIN_ISA
@@ -15,7 +13,13 @@ class Buckets {
   Buckets(Context& context, const SegmentPlan& plan, int shift);
 
   int64_t count() const { return count_; }
-  int64_t size(int64_t bucket) const;
+  int64_t size(int64_t bucket) const { return start(bucket + 1) - start(bucket); }
+
+  // How many messages the buckets before this one hold.
+  int64_t start(int64_t bucket) const { return starts(parts_)[bucket]; }
+
+  // Writes the bucket's keys, sorted stably by segment.
+  void sort(int64_t bucket, Key* to) const;
 
   // Reads a bucket's keys from `begin` to `end`, in the messages' order, a block at a time.
   class Reader {
@@ -30,14 +34,18 @@ class Buckets {
     const Buckets& buckets_;
     int64_t bucket_, part_ = 0, skip_, left_;
     int held_ = 0;
-    Key keys_[kBlock + Sources::kAhead + HWY_MAX_BYTES / sizeof(Key)];
+    Key keys_[kBlock + kAhead + HWY_MAX_BYTES / sizeof(Key)];
   };
 
  private:
   // Each part of the messages is grouped on its own, so threads share no counters and no lines.
-  int64_t* starts(int64_t part) const { return starts_ + part * (count_ + 2); }
-  bool group_part(const SegmentPlan& plan, int shift, int64_t part);
+  int64_t* starts(int64_t part) const { return starts_ + part * (count_ + 1); }
+  std::span<const Key> piece(int64_t bucket, int64_t part) const {
+    return {keys_ + starts(part)[bucket], keys_ + starts(part)[bucket + 1]};
+  }
+  bool group_part(const SegmentPlan& plan, int64_t part);
 
+  int shift_;
   int64_t count_, parts_;
   Key* keys_;
   int64_t* starts_;

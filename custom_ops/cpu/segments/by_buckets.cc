@@ -9,31 +9,21 @@ namespace {
 constexpr int64_t kMaxRowBytes = 160;      // Wider rows repay a full sort, by staying in registers.
 constexpr int64_t kTableBytes = 24 << 10;  // With its counts.
 constexpr int64_t kMaxTableBytes = 64 << 10;  // Where there would be too many buckets.
-constexpr int64_t kTaskElements = 32 << 10;
+
 constexpr int64_t kMaxTasks = 64;
 
 struct Layout {
-  int64_t stride, row_bytes;
-  bool keeps_counts;
+  RowLayout row;
   int shift;
 
-  explicit Layout(const SegmentPlan& plan) : keeps_counts(plan.finish.needs_count()) {
-    // With few messages to a row, writing the rows out is the main work, and padding would slow it.
-    const int64_t width = plan.messages.width;
-    stride = plan.segments.count > plan.messages.count && width < 8
-                 ? width
-                 : padded_width(width, plan.type);
-    row_bytes =
-        stride * std::max(size_of(plan.type), sizeof(float)) + keeps_counts * sizeof(uint32_t);
+  explicit Layout(const SegmentPlan& plan) : row(plan) {
     shift = shift_for(kTableBytes);
     if (plan.segments.count >> shift > Buckets::kMaxCount / 8) shift = shift_for(kMaxTableBytes);
   }
 
-  int shift_for(int64_t bytes) const { return std::bit_width<uint64_t>(bytes / row_bytes | 1) - 1; }
+  int shift_for(int64_t bytes) const { return std::bit_width<uint64_t>(bytes / row.bytes | 1) - 1; }
   int64_t rows() const { return int64_t{1} << shift; }
-  int64_t bytes() const {
-    return round_up((rows() + kSpareRows) * row_bytes + HWY_MAX_BYTES, kCacheLine);
-  }
+  int64_t bytes() const { return table_bytes(row, rows()); }
 };
 
 // Whole buckets, or keys [begin, end) of one that is too large for a task.
@@ -45,7 +35,7 @@ struct BucketTask {
 std::vector<BucketTask> split(const SegmentPlan& plan, const Buckets& buckets, const Layout& layout,
                               int64_t& pieces) {
   const int64_t rows_cost = layout.rows() / 2;  // In messages.
-  const int64_t size = std::max(kTaskElements / (plan.messages.width + 4),
+  const int64_t size = std::max(fewest_task_messages(plan.messages.width),
                                 (plan.messages.count + buckets.count() * rows_cost) / kMaxTasks);
   const int64_t piece_size = std::max(size, layout.bytes() / 16);  // Two words a message.
   std::vector<BucketTask> tasks;
@@ -72,7 +62,7 @@ class BucketReducer {
   using Number = Compute<T>;
 
   BucketReducer(const SegmentPlan& plan, const Buckets& buckets, const Layout& layout, void* out)
-      : plan_(plan), buckets_(buckets), layout_(layout), writer_(plan, out) {}
+      : plan_(plan), buckets_(buckets), layout_(layout), out_(out) {}
 
   void run(Context& context) const {
     int64_t pieces = 0;
@@ -105,36 +95,33 @@ class BucketReducer {
   }
 
  private:
-  Table<Number> table_in(std::byte* memory) const {
-    auto* totals = reinterpret_cast<Number*>(memory);
-    Number* end = totals + (layout_.rows() + kSpareRows) * layout_.stride + VectorOf<T>::kLanes;
-    return {totals, layout_.keeps_counts ? reinterpret_cast<uint32_t*>(end) : nullptr,
-            layout_.rows(), plan_.messages.width, layout_.stride};
-  }
+  Table<Number> table_in(std::byte* memory) const { return {layout_.row, layout_.rows(), memory}; }
 
   void accumulate(Table<Number> table, int64_t bucket, int64_t begin, int64_t end) const {
     table.template clear<Reducer>();
-    const auto last_row = static_cast<int32_t>(layout_.rows() - 1);
+    const uint64_t last_row = layout_.rows() - 1;
     Buckets::Reader reader(buckets_, bucket, begin, end);
     for (std::span<const Key> keys = reader.next(); !keys.empty(); keys = reader.next()) {
-      const int count = static_cast<int>(std::min<size_t>(keys.size(), kBlock));
-      alignas(kCacheLine) int32_t slots[kBlock];
-      for (int i = 0; i < count; ++i) slots[i] = keys[i].group() & last_row;
+      const int count = block_size(0, std::ssize(keys));
+      IndexBlock slots;
+      slots.generate(std::ssize(keys), count,
+                     [&](int i) { return keys[i].bits >> kPositionBits & last_row; });
       Sources sources;
-      sources.find(plan_.messages, keys, count);
+      sources.find(plan_, keys, count);
       scatter<T, Reducer>(table, plan_.messages, sources, slots, count);
     }
   }
 
   void write(const Table<Number>& table, int64_t bucket) const {
     const int64_t first = bucket * layout_.rows();
-    write_table(writer_, table, first, 0, std::min(layout_.rows(), plan_.segments.count - first));
+    write_table(Writer<T, Reducer>(plan_, out_), table, first, 0,
+                std::min(layout_.rows(), plan_.segments.count - first));
   }
 
   const SegmentPlan& plan_;
   const Buckets& buckets_;
   const Layout& layout_;
-  Writer<T, Reducer> writer_;
+  void* out_;
 };
 
 }  // namespace
@@ -145,7 +132,7 @@ bool suits_buckets(const SegmentPlan& plan) {
     return false;
 
   const Layout layout(plan);
-  return layout.row_bytes <= kMaxRowBytes &&
+  return layout.row.bytes <= kMaxRowBytes &&
          plan.segments.count >> layout.shift < Buckets::kMaxCount;
 }
 

@@ -1,16 +1,32 @@
 #include "cpu/segments/by_runs.h"
 
-#include "cpu/segments/short_runs.h"
+#include <atomic>
+
+#include "cpu/segments/narrow_runs.h"
 #include "cpu/segments/tiles.h"
 #include "cpu/segments/writer.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
-constexpr int64_t kTaskElements = 32 << 10;
-constexpr int64_t kMessageOverhead = 4;  // What a message costs besides its row, in elements.
 constexpr int64_t kMaxTasks = 128;
 
+// Tasks are even in messages, so they would share the work on many empty rows badly. Those are then
+// all written first.
+bool is_mostly_empty(const SegmentPlan& plan, const Order& order) {
+  return plan.segments.count > (should_stream(plan) ? 8 : 2) * order.count();
+}
+
+// A loop that stops at an index may only have met a negative one.
+template <class Loop>
+bool with_checked_rows(Block& block, Loop loop) {
+  while (!loop()) {
+    if (!block.rows.check()) return false;
+  }
+  return true;
+}
+
+// One task's work.
 template <class T, class Reducer>
 class RunReducer {
  public:
@@ -21,54 +37,13 @@ class RunReducer {
         order_(order),
         writer_(plan, out),
         width_(plan.messages.width),
-        mostly_empty_(plan.segments.count > (writer_.streams() ? 8 : 2) * order.count()) {}
+        mostly_empty_(is_mostly_empty(plan, order)) {}
 
-  bool run(Context& context) const {
-    std::vector<Task> tasks;
-    if (!order_.split(run_task_size(order_, width_), tasks)) return false;
-    // Tasks are even in messages, so they would share this work badly.
-    if (mostly_empty_) writer_.write_all_empty(context, plan_.segments.count);
-
-    // Each piece of a long run leaves a row of totals and a count.
-    const bool has_pieces = std::ranges::count(tasks, true, &Task::is_piece) > 0;
-    const int64_t panels = divide_up(width_, kPanel), jobs = std::ssize(tasks) * panels;
-    Number* totals = context.scratch<Number>(has_pieces ? std::ssize(tasks) * width_ : 0);
-    int64_t* counts = context.scratch<int64_t>(has_pieces ? jobs : 0);
-    std::atomic<bool> failed = false;
-    context.parallel_for(jobs, [&](int64_t job) {
-      if (failed) return;
-      const Task& task = tasks[job / panels];
-      const Columns columns = Columns::panel(job % panels, width_);
-      Block block;
-      const bool ok =
-          task.is_piece
-              ? reduce_long_run(task, columns, block,
-                                totals + job / panels * width_ + columns.begin, counts[job])
-              : reduce_stretch(task, columns, block);
-      writer_.flush();
-      if (!ok) failed = true;
-    });
-    if (failed) return false;
-
-    for (int64_t first = 0, next = 1; first < std::ssize(tasks); first = next++) {
-      if (!tasks[first].is_piece) continue;
-      int64_t count = counts[first * panels];
-      for (; tasks[next].is_piece; ++next) {  // Whole runs, or none, always follow the last piece.
-        combine_into<Reducer>(totals + first * width_, totals + next * width_, width_);
-        count += counts[next * panels];
-      }
-      writer_.write_row(tasks[first].first_segment, {0, width_}, totals + first * width_, count);
-    }
-    writer_.flush();
-    return true;
-  }
-
- private:
   bool reduce_stretch(Stretch rest, Columns columns, Block& block) const {
     while (rest.begin < rest.end) {
       if (!order_.read(rest, block)) return false;
       const int64_t segment = block.segment[0], next_segment = block.segment[block.runs - 1] + 1;
-      write_gaps(rest.first_segment, block, columns);
+      write_gap(rest.first_segment, segment, columns);
       if (block.is_cut) {
         const int64_t end = std::min(order_.run_around(rest.begin).end, rest.end);
         Number totals[kPanel];
@@ -80,18 +55,15 @@ class RunReducer {
         writer_.write_row(segment, columns, totals, count);
         rest.begin = end;
       } else {
-        if (width_ == 1) {
-          write_scalar_runs(block);
-        } else if (are_short_runs<T>(plan_.messages, block)) {
-          write_short_runs(block);
-        } else {
-          write_wide_runs(block, columns);
-        }
+        const auto write = [&] {
+          return is_narrow(block) ? write_narrow_runs(block) : write_wide_runs(block, columns);
+        };
+        if (!with_checked_rows(block, write)) return false;
         rest.begin += block.length;
       }
       rest.first_segment = next_segment;
     }
-    if (!mostly_empty_) writer_.write_empty(rest.first_segment, rest.end_segment, columns);
+    write_gap(rest.first_segment, rest.end_segment, columns);
     return true;
   }
 
@@ -104,8 +76,12 @@ class RunReducer {
     for (; rest.begin < rest.end; rest.begin += block.length) {
       if (!order_.read(rest, block)) return false;
 
-      width_ == 1 ? reduce_scalar_runs<T, Reducer>(plan_.messages, block, more)
-                  : reduce_wide_runs<T, Reducer>(plan_.messages, {block, 0, 1, columns, more});
+      const auto reduce = [&] {
+        return is_narrow(block)
+                   ? reduce_narrow_runs<T, Reducer>(plan_.messages, block, more)
+                   : reduce_wide_runs<T, Reducer>(plan_.messages, {block, 0, 1, columns, more});
+      };
+      if (!with_checked_rows(block, reduce)) return false;
       combine_into<Reducer>(so_far, more, columns.count);
       seen += block.count(0);
     }
@@ -114,48 +90,55 @@ class RunReducer {
     return true;
   }
 
-  // The empty segments from `first` up to the block's last.
-  void write_gaps(int64_t first, const Block& block, Columns columns) const {
-    const int64_t last = block.segment[block.runs - 1];
-    if (mostly_empty_ || last - first + 1 == block.runs) return;
-    // Writing a narrow row twice costs less than a mispredicted branch.
-    if (width_ * sizeof(T) <= kCacheLine && !writer_.streams()) {
-      return writer_.write_empty(first, last, columns);
-    }
-    for (int run = 0; run < block.runs; first = block.segment[run++] + 1) {
-      if (first < block.segment[run]) writer_.write_empty(first, block.segment[run], columns);
-    }
+ private:
+  bool is_narrow(const Block& block) const {
+    return narrow_loop<T>(plan_.messages, block) != NarrowLoop::kNone;
   }
 
-  void write_scalar_runs(const Block& block) const {
-    Number totals[kBlock], counts[kBlock];
-    reduce_scalar_runs<T, Reducer>(plan_.messages, block, totals);
-    for (int run = 0; run < block.runs; ++run) counts[run] = static_cast<Number>(block.count(run));
+  void write_gap(int64_t first, int64_t end, Columns columns) const {
+    if (first < end && !mostly_empty_) writer_.write_empty(first, end, columns);
+  }
+
+  // With the empty rows since the run before, so that a stream of output is unbroken.
+  void write_run(const Block& block, int run, Columns columns, const Number* totals) const {
+    if (run > 0) write_gap(block.segment[run - 1] + 1, block.segment[run], columns);
+    writer_.write_row(block.segment[run], columns, totals, block.count(run));
+  }
+
+  // Writing a narrow row twice costs less than a mispredicted branch.
+  void write_gaps_ahead(const Block& block, Columns columns) const {
+    if (!block.has_gaps()) return;
+    if (width_ * sizeof(T) <= kCacheLine) {
+      return write_gap(block.segment[0], block.segment[block.runs - 1], columns);
+    }
+    for (int run = 1; run < block.runs; ++run)
+      write_gap(block.segment[run - 1] + 1, block.segment[run], columns);
+  }
+
+  bool write_narrow_runs(const Block& block) const {
+    alignas(kCacheLine) Number totals[(kBlock + 1) * VectorOf<T>::kLanes];
+    if (!reduce_narrow_runs<T, Reducer>(plan_.messages, block, totals)) return false;
+    Number counts[kBlock];
+    for (int run = 0, runs = block.runs; run < runs; ++run)
+      counts[run] = static_cast<Number>(block.count(run));
     if (!block.has_gaps()) {
-      writer_.write_elements(block.segment[0], block.runs, totals, counts);
+      writer_.write_narrow_rows(block.segment[0], block.runs, totals, counts);
+    } else if (writer_.streams()) {
+      for (int run = 0; run < block.runs; ++run)
+        write_run(block, run, {0, width_}, totals + run * width_);
     } else {
+      write_gaps_ahead(block, {0, width_});
       writer_.write_scattered(block.segment, block.runs, totals, counts);
     }
+    return true;
   }
 
-  void write_short_runs(const Block& block) const {
-    alignas(kCacheLine) Number totals[(kBlock + 1) * VectorOf<T>::kLanes];
-    reduce_short_runs<T, Reducer>(plan_.messages, block, totals);
-    if (!block.has_gaps()) {
-      uint32_t counts[kBlock];
-      for (int run = 0; run < block.runs; ++run) counts[run] = block.count(run);
-      return writer_.write_narrow_rows(block.segment[0], block.runs, totals, counts);
-    }
-    for (int run = 0; run < block.runs; ++run) {
-      writer_.write_row(block.segment[run], {0, width_}, totals + run * width_, block.count(run));
-    }
-  }
-
-  void write_wide_runs(const Block& block, Columns columns) const {
+  bool write_wide_runs(const Block& block, Columns columns) const {
     alignas(kCacheLine) Number totals[kBufferElements];
     Batch<T> batch = {block, 0, 0, columns, totals};
     const int64_t stride = round_up(columns.count, VectorOf<T>::kLanes);
     if (tiles_can_finish()) {
+      write_gaps_ahead(block, columns);
       batch.out = writer_.out();
       batch.averages = plan_.finish.divides();
     } else {
@@ -163,12 +146,12 @@ class RunReducer {
     }
     for (; batch.first < block.runs; batch.first += batch.count) {
       batch.count = std::min(static_cast<int>(kBufferElements / stride), block.runs - batch.first);
-      reduce_wide_runs<T, Reducer>(plan_.messages, batch);
+      if (!reduce_wide_runs<T, Reducer>(plan_.messages, batch)) return false;
       for (int i = 0; !batch.out && i < batch.count; ++i) {
-        const int run = batch.first + i;
-        writer_.write_row(block.segment[run], columns, totals + i * stride, block.count(run));
+        write_run(block, batch.first + i, columns, totals + i * stride);
       }
     }
+    return true;
   }
 
   // Only padding can leave a run with no messages.
@@ -186,18 +169,64 @@ class RunReducer {
   bool mostly_empty_;
 };
 
+template <class T, class Reducer>
+bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void* out) {
+  using Number = Compute<T>;
+  const int64_t width = plan.messages.width;
+  std::vector<Task> tasks;
+  if (!order.split(run_task_size(order, width), tasks)) return false;
+  if (is_mostly_empty(plan, order)) {
+    context.parallel_for_ranges(plan.segments.count, divide_up(kTaskElements, width),
+                                [&](int64_t first, int64_t end) {
+                                  Writer<T, Reducer>(plan, out).write_empty(first, end, {0, width});
+                                });
+  }
+
+  // Each piece of a long run leaves a row of totals and a count.
+  const bool has_pieces = std::ranges::count(tasks, true, &Task::is_piece) > 0;
+  const int64_t panels = divide_up(width, kPanel), jobs = std::ssize(tasks) * panels;
+  Number* totals = context.scratch<Number>(has_pieces ? std::ssize(tasks) * width : 0);
+  int64_t* counts = context.scratch<int64_t>(has_pieces ? jobs : 0);
+  std::atomic<bool> failed = false;
+  context.parallel_for(jobs, [&](int64_t job) {
+    if (failed) return;
+    const Task& task = tasks[job / panels];
+    const Columns columns = Columns::panel(job % panels, width);
+    const RunReducer<T, Reducer> reducer(plan, order, out);
+    Block block;
+    const bool ok = task.is_piece ? reducer.reduce_long_run(
+                                        task, columns, block,
+                                        totals + job / panels * width + columns.begin, counts[job])
+                                  : reducer.reduce_stretch(task, columns, block);
+    if (!ok) failed = true;
+  });
+  if (failed) return false;
+
+  for (int64_t first = 0, next = 1; first < std::ssize(tasks); first = next++) {
+    if (!tasks[first].is_piece) continue;
+    int64_t count = counts[first * panels];
+    for (; tasks[next].is_piece; ++next) {  // Whole runs, or none, always follow the last piece.
+      combine_into<Reducer>(totals + first * width, totals + next * width, width);
+      count += counts[next * panels];
+    }
+    Writer<T, Reducer>(plan, out).write_row(tasks[first].first_segment, {0, width},
+                                            totals + first * width, count);
+  }
+  return true;
+}
+
 }  // namespace
 
 int64_t run_task_size(const Order& order, int64_t width) {
   const int64_t tasks = std::max<int64_t>(kMaxTasks / divide_up(width, kPanel), 1);
-  return std::max(kTaskElements / (std::min<int64_t>(width, kPanel) + kMessageOverhead),
+  return std::max(fewest_task_messages(std::min<int64_t>(width, kPanel)),
                   divide_up(order.count(), tasks));
 }
 
 bool reduce_by_runs(Context& context, const SegmentPlan& plan, const Order& order, void* out) {
   bool ok = false;
   visit_type_and_reducer(plan, [&]<class T, class Reducer>(T, Reducer) {
-    ok = RunReducer<T, Reducer>(plan, order, out).run(context);
+    ok = reduce<T, Reducer>(context, plan, order, out);
   });
   return ok;
 }

@@ -5,7 +5,6 @@ ORT_EXT_BEGIN_ISA
 int64_t table_parts(const SegmentPlan& plan) {
   constexpr int64_t kBytesPerMessage = 32;       // The most that all tables together may take...
   constexpr int64_t kFreeBytes = 16 << 10;       // ...beyond this.
-  constexpr int64_t kPartElements = 32 << 10;    // Less work is not worth waking a thread.
   constexpr int64_t kMessagesPerRow = 8;         // With fewer in a part, merging starts to show.
   constexpr int64_t kMaxPartMessages = 4 << 20;  // Bounds a chain of float additions.
   constexpr int64_t kMaxParts = 64;
@@ -13,13 +12,11 @@ int64_t table_parts(const SegmentPlan& plan) {
 
   const int64_t width = plan.messages.width, count = plan.messages.count;
   const int64_t rows = plan.segments.count + 1 + kSpareRows;
-  const int64_t bytes =
-      rows * padded_width(width, plan.type) * std::max(size_of(plan.type), sizeof(float));
-  // Beyond the cache, tables beat buckets only for the narrowest rows, read in sequence.
-  const bool is_plain = width <= 4 && !plan.messages.indices;
-  if (bytes > (is_plain ? 32 << 20 : 8 << 20)) return 0;
+  const int64_t bytes = table_bytes(RowLayout(plan), plan.segments.count + 1);
+  // Beyond the cache, tables beat buckets only by reading the messages in sequence.
+  if (plan.messages.indices && bytes > 8 << 20) return 0;
   const int64_t affordable = (count * kBytesPerMessage + kFreeBytes) / bytes;
-  const int64_t worthwhile = std::clamp<int64_t>(count * (width + 4) / kPartElements, 1, kMaxParts);
+  const int64_t worthwhile = std::clamp<int64_t>(count / fewest_task_messages(width), 1, kMaxParts);
   const int64_t fewest =
       std::max(std::min<int64_t>(worthwhile, 2), divide_up(count, kMaxPartMessages));
   const int64_t most = std::min({worthwhile, affordable, count / (rows * kMessagesPerRow)});
@@ -30,11 +27,11 @@ int64_t table_parts(const SegmentPlan& plan) {
 
 void reduce_by_tables(Context& context, const SegmentPlan& plan, int64_t parts, void* out) {
   visit_type_and_reducer(plan, [&]<class T, class Reducer>(T, Reducer) {
-    const Tables<Compute<T>, Reducer> tables(context, plan, parts, plan.finish.needs_count());
+    const Tables<Compute<T>, Reducer> tables(context, plan, parts);
     tables.template add_messages<T>();
-    const Writer<T, Reducer> writer(plan, out);
-    tables.merge(
-        [&](int64_t first, int64_t end) { write_table(writer, tables.merged(), 0, first, end); });
+    tables.merge([&](int64_t first, int64_t end) {
+      write_table(Writer<T, Reducer>(plan, out), tables.merged(), 0, first, end);
+    });
   });
 }
 

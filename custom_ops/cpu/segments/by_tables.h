@@ -3,6 +3,7 @@
 // The data is read once, in sequence, and nothing is sorted.
 #pragma once
 
+#include "cpu/segments/indices.h"
 #include "cpu/segments/table.h"
 
 ORT_EXT_BEGIN_ISA
@@ -16,51 +17,46 @@ void reduce_by_tables(Context& context, const SegmentPlan& plan, int64_t parts, 
 template <class Number, class Reducer>
 class Tables {
  public:
-  Tables(Context& context, const SegmentPlan& plan, int64_t parts, bool keeps_counts)
+  Tables(Context& context, const SegmentPlan& plan, int64_t parts)
       : context_(context),
         plan_(plan),
+        layout_(plan),
         parts_(parts),
-        stride_(padded_width(plan.messages.width, plan.type)),
-        pitch_(round_up(plan.segments.count + 1 + kSpareRows, kCacheLine / sizeof(uint32_t))),
-        totals_(context.scratch<Number>(parts * pitch_ * stride_)),
-        counts_(keeps_counts ? context.scratch<uint32_t>(parts * pitch_) : nullptr) {}
+        part_bytes_(table_bytes(layout_, plan.segments.count + 1)),
+        memory_(context.scratch<std::byte>(parts * part_bytes_)) {}
 
-  // Calls add(table, begin, count, segments) for each block; false means a bad index.
+  // Calls add(table, begin, count, ids) for each block; false means a bad id or index.
   template <class Add>
   void accumulate(int block, Add add) const {
     const int64_t messages = plan_.messages.count;
-    std::atomic<bool> failed = false;
-    context_.parallel_for(parts_, [&](int64_t index) {
+    run_checked(context_, plan_, parts_, [&](int64_t index) {
       Table<Number> table = part(index);
       table.template clear<Reducer>();
-      alignas(kCacheLine) int32_t segments[kBlock];
       const int64_t end = messages * (index + 1) / parts_;
-      for (int64_t at = messages * index / parts_; at < end && !failed; at += block) {
-        const int count = static_cast<int>(std::min<int64_t>(block, end - at));
-        if (!read_segments(plan_.segments, at, count, segments) ||
-            !add(table, at, count, segments)) {
-          failed = true;
-        }
+      for (int64_t at = messages * index / parts_; at < end; at += block) {
+        const int count = std::min(block, block_size(at, end));
+        IndexBlock ids;
+        ids.read(plan_.segments, at, messages, count);
+        if (!add(table, at, count, ids)) return false;
       }
+      return true;
     });
-    if (failed) fail_on_bad_index(plan_);
   }
 
   template <class T>
   void add_messages() const {
-    const Messages& messages = plan_.messages;
-    accumulate(kBlock, [&](Table<Number>& table, int64_t begin, int count, int32_t* segments) {
+    accumulate(kBlock, [&](Table<Number>& table, int64_t begin, int count, IndexBlock& ids) {
       Sources sources;
-      if (!sources.find(plan_, begin, messages.count, count)) return false;
-      scatter<T, Reducer>(table, messages, sources, segments, count);
-      return true;
+      sources.find(plan_, begin, count);
+      return scatter<T, Reducer>(table, plan_.messages, sources, ids, count);
     });
   }
 
   // Calls use(first, end) as soon as those rows of merged() are final.
   template <class Use>
   void merge(Use use) const {
-    const int64_t block = kBufferElements / stride_, grain = divide_up(32 << 10, stride_ * parts_);
+    const int64_t block = kBufferElements / layout_.stride;
+    const int64_t grain = divide_up(kTaskElements, layout_.stride * parts_);
     context_.parallel_for_ranges(plan_.segments.count, grain, [&](int64_t begin, int64_t end) {
       for (int64_t first = begin; first < end; first += block) {
         const int64_t count = std::min(block, end - first);
@@ -76,16 +72,14 @@ class Tables {
 
  private:
   Table<Number> part(int64_t index) const {
-    return {totals_ + index * pitch_ * stride_, counts_ ? counts_ + index * pitch_ : nullptr,
-            plan_.segments.count + 1, plan_.messages.width, stride_};
+    return {layout_, plan_.segments.count + 1, memory_ + index * part_bytes_};
   }
 
   Context& context_;
   const SegmentPlan& plan_;
-  int64_t parts_, stride_;
-  int64_t pitch_;  // In rows. Parts share no cache line.
-  Number* totals_;
-  uint32_t* counts_;
+  RowLayout layout_;
+  int64_t parts_, part_bytes_;
+  std::byte* memory_;
 };
 
 ORT_EXT_END_ISA

@@ -1,69 +1,182 @@
 #include "cpu/segments/in_output.h"
 
-#include "cpu/segments/writer.h"
+#include "cpu/segments/by_tables.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
-constexpr int64_t kMaxWidth = 4;
-constexpr int64_t kMaxChain = 1 << 20;  // They are added by one thread, in one chain.
+constexpr int64_t kMaxSlices = 16;  // Each owner reads every id.
+constexpr int64_t kMaxChain =
+    16 << 10;  // A longer segment would hold up one thread, and its sum would drift.
 
-template <class T, class Reducer>
-void add_block(const Messages& messages, const Sources& sources, const int32_t* segments, int count,
-               int32_t dropped, T* out) {
-  using V = VectorOf<T, kMaxWidth>;
-  const int64_t width = messages.width;
-  if (width == 1) {
-    T values[kBlock];
-    read_scalars<T>(messages, sources, count, values);
-    for (int i = 0; i < count; ++i) {
-      if (segments[i] != dropped) out[segments[i]] = Reducer::combine(out[segments[i]], values[i]);
+// Returns where it stopped: at `end`, or at a value past its limit. Messages of segment `dropped`
+// are skipped. It prefetches `per_message` bytes of `upcoming` for each.
+template <class T, class Reducer, class V>
+int add_rows(const Messages& messages, const Sources& sources, const IndexBlock& ids,
+             uint64_t dropped, int begin, int end, T* out, const void* upcoming,
+             int64_t per_message) {
+  constexpr bool kMayBeWide = V::kLanes == VectorOf<T>::kLanes;
+  const int64_t width = V::kLanes == 1 ? 1 : messages.width, row_bytes = width * sizeof(T);
+  const int64_t lead = std::clamp<int64_t>(4096 / row_bytes, 2, kAhead);
+  const T* data = static_cast<const T*>(sources.data);
+  const T* weights = static_cast<const T*>(messages.weighted ? sources.weights : nullptr);
+  const void* ahead = sources.data_ahead(row_bytes);
+  const uint64_t *rows = sources.rows.values, *weight_rows = sources.weight_rows.values;
+  const uint64_t *segments = ids.values, row_limit = sources.rows.limit, id_limit = ids.limit;
+  int64_t i = begin;
+  if (V::kLanes == 1 && sources.is_contiguous && !weights) {  // Here each instruction saved shows.
+#pragma GCC unroll 4
+    for (; i < end; ++i) {
+      if (HWY_UNLIKELY(segments[i] >= dropped)) break;
+      store(Reducer::combine(load<V>(out + segments[i]), load<V>(data + i)), out + segments[i]);
     }
-    return;
   }
-  const T* data = static_cast<const T*>(messages.data);
-  for (int i = 0; i < count; ++i) {
-    prefetch(out, segments[std::min(i + Sources::kAhead, count - 1)] * width * sizeof(T));
-    if (segments[i] == dropped) continue;
-    T* to = out + segments[i] * width;
-    V x = load_first<V>(data + sources.row[i] * width, width);
-    if (messages.weighted)
-      x = x * V(static_cast<const T*>(messages.weights)[sources.first_weight[i]]);
-    store_first(Reducer::combine(load_first<V>(to, width), x), to, width);
+  for (; i < end; ++i) {
+    const uint64_t index = rows[i], segment = segments[i];
+    if (HWY_UNLIKELY(index >= row_limit)) return static_cast<int>(i);
+    if (HWY_UNLIKELY(segment >= dropped)) {
+      if (segment >= id_limit) return static_cast<int>(i);
+      continue;
+    }
+    prefetch(upcoming, i * per_message);
+    const T* row = data + index * width;
+    T* to = out + segment * width;
+    const void *next_row = offset_by(ahead, rows[i + lead] * row_bytes),
+               *next_to = offset_by(out, segments[i + lead] * row_bytes);
+    const auto fetch = [&](int64_t byte) {
+      prefetch(next_to, byte);
+      if (kMayBeWide) prefetch(next_row, byte);
+    };
+    const auto add = [&](auto step) HWY_ATTR {
+      if (V::kLanes > 1) fetch(step.at * sizeof(T));
+      V x = step.load(row);
+      if (weights) x = x * V(weights[weight_rows[i]]);
+      step.store(Reducer::combine(step.load(to), x), to);
+    };
+    if (V::kLanes > 1) fetch(round_up(width, V::kLanes) * sizeof(T) - 1);
+    kMayBeWide ? for_each_vector<V>(width, add) : add(Step<V, V::kLanes == 1>{0, width});
   }
+  return end;
+}
+
+// Appends the keys of segments [first, end) to `to`, and may write a vector more.
+int pick(const Key* keys, int count, int64_t first, int64_t end, Key* to) {
+  using V = VectorOf<uint64_t>;
+  const V lowest(Key::of(first, 0).bits), span(Key::of(end - first, 0).bits);
+  int found = 0;
+  for_each_vector<V>(count, [&](auto step) HWY_ATTR {
+    const V key = step.load(&keys->bits, V(UINT64_MAX));
+    const auto is_own = key - lowest < span;
+    store(V(hn::Compress(key.raw, is_own.raw)), &to[found].bits);
+    found += is_own.count();
+  });
+  return found;
 }
 
 template <class T, class Reducer>
-void reduce(Context& context, const SegmentPlan& plan, T* out) {
-  const Writer<T, Reducer> writer(plan, out);
-  writer.write_all_empty(context, plan.segments.count);
-  const int64_t messages = plan.messages.count;
-  for (int64_t at = 0; at < messages; at += kBlock) {
-    const int count = static_cast<int>(std::min<int64_t>(kBlock, messages - at));
-    alignas(kCacheLine) int32_t segments[kBlock];
-    Sources sources;
-    if (!read_segments(plan.segments, at, count, segments) ||
-        !sources.find(plan, at, messages, count)) {
-      fail_on_bad_index(plan);
-    }
-    add_block<T, Reducer>(plan.messages, sources, segments, count,
-                          static_cast<int32_t>(plan.segments.count), out);
+class OutputReducer {
+ public:
+  OutputReducer(const SegmentPlan& plan, T* out) : plan_(plan), out_(out) {}
+
+  // There is no telling how many threads will come. So each takes a slice, fills it, and goes on to
+  // the next for as long as that is free. A row takes its messages in order whoever owns it.
+  void run(Context& context) const {
+    const int64_t segments = plan_.segments.count;
+    const int64_t elements =
+        (segments + plan_.messages.count) * plan_.messages.width / 8 + plan_.messages.count;
+    const int64_t slices = std::clamp<int64_t>(elements / kTaskElements, 1, kMaxSlices);
+    std::atomic<bool> taken[kMaxSlices] = {};
+    run_checked(context, plan_, slices, [&](int64_t first) {
+      const auto start = [&](int64_t slice) { return segments * slice / slices; };
+      int64_t end = first;
+      for (; end < slices && !taken[end].exchange(true); ++end) {
+        Writer<T, Reducer>(plan_, out_)
+            .write_empty(start(end), start(end + 1), {0, plan_.messages.width});
+      }
+
+      return end == first ||
+             (end - first == slices ? add_all() : add_own(start(first), start(end)));
+    });
   }
-}
+
+ private:
+  // It prefetches the ids of messages [begin, end), which come next.
+  bool add(Sources& sources, IndexBlock& ids, int count, int64_t begin, int64_t end) const {
+    const int64_t width = plan_.messages.width;
+    const auto loop = width == 1                        ? add_rows<T, Reducer, VectorOf<T, 1>>
+                      : width <= VectorOf<T, 4>::kLanes ? add_rows<T, Reducer, VectorOf<T, 4>>
+                                                        : add_rows<T, Reducer, VectorOf<T>>;
+    for (int done = 0;;) {
+      done = loop(plan_.messages, sources, ids, plan_.segments.count, done, count, out_,
+                  plan_.segments.ids.address_of(begin), (end - begin) * sizeof(int64_t) / kBlock);
+      if (done == count) return true;
+      if (!ids.check() || !sources.rows.check()) return false;
+    }
+  }
+
+  bool add_all() const {
+    const int64_t messages = plan_.messages.count;
+    for (int64_t at = 0; at < messages; at += kBlock) {
+      const int count = block_size(at, messages);
+      IndexBlock ids;
+      Sources sources;
+      ids.read(plan_.segments, at, messages, count);
+      sources.find(plan_, at, count);
+      if (!add(sources, ids, count, at, at)) return false;
+    }
+    return true;
+  }
+
+  bool add_own(int64_t first_segment, int64_t end_segment) const {
+    const int64_t messages = plan_.messages.count;
+    alignas(kCacheLine) Key keys[kBlock], own[2 * kBlock + kAhead + HWY_MAX_BYTES / sizeof(Key)];
+    for (int64_t at = 0, held = 0; at < messages || held > 0;) {
+      const int64_t begin = at;
+      for (int count; at < messages && held < kBlock + kAhead; at += count) {
+        count = block_size(at, messages);
+        if (!read_keys(plan_, at, count, keys)) return false;
+        held += pick(keys, count, first_segment, end_segment, own + held);
+      }
+      const int count = block_size(0, held);
+      IndexBlock ids;
+      Sources sources;
+      ids.generate(held, count, [&](int i) { return own[i].bits >> kPositionBits; });
+      sources.find(plan_, {own, own + held}, count);
+      add(sources, ids, count, at, at + (at - begin));
+      held = std::copy(own + count, own + held, own) - own;
+    }
+    return true;
+  }
+
+  const SegmentPlan& plan_;
+  T* out_;
+};
 
 }  // namespace
 
 bool suits_output(const SegmentPlan& plan) {
+  constexpr int64_t kMaxRowBytes = 256;  // Wider rows repay a sort, by staying in registers.
+  constexpr int64_t kCacheBytes = 16 << 20;
   const Messages& messages = plan.messages;
-  return size_of(plan.type) >= sizeof(float) && !plan.finish.needs_count() &&
-         messages.width <= std::min<int64_t>(kMaxWidth, HWY_MAX_BYTES / size_of(plan.type)) &&
-         messages.weights_per_message == 1 && messages.count <= kMaxChain &&
-         plan.segments.count >= 2 * messages.count;
+  const int64_t size = size_of(plan.type), row_bytes = messages.width * size;
+  if (size < 4 || plan.finish.needs_count() || messages.weights_per_message > 1 ||
+      row_bytes > kMaxRowBytes) {
+    return false;
+  }
+  // Millions of single numbers are better grouped, unless they are very thin.
+  const int64_t rows = plan.segments.count, count = messages.count;
+  const bool is_thin = rows >= count * (messages.width == 1 && count > 1 << 20 ? 8 : 1);
+  // Where rows are busier, the gain is that the messages are read in sequence, as tables read them.
+  const bool gains_by_sequence = !messages.indices && count * row_bytes >= kCacheBytes &&
+                                 (row_bytes <= kCacheLine || rows * row_bytes <= kCacheBytes) &&
+                                 table_parts(plan) == 0;
+  return (is_thin || gains_by_sequence) &&
+         (count <= kMaxChain || estimate_longest_segment(plan) <= kMaxChain);
 }
 
 void reduce_in_output(Context& context, const SegmentPlan& plan, void* out) {
   visit_type_and_reducer(plan, [&]<class T, class Reducer>(T, Reducer) {
-    if constexpr (!kIsHalf<T>) reduce<T, Reducer>(context, plan, static_cast<T*>(out));
+    if constexpr (!kIsHalf<T>) OutputReducer<T, Reducer>(plan, static_cast<T*>(out)).run(context);
   });
 }
 

@@ -1,5 +1,6 @@
-// The strategy for a modest number of narrow, unsorted messages and a mostly empty output. Grouping
-// them would cost more than adding each straight to its row.
+// The strategy for unsorted ids that are spread thin over a large output. Grouping the messages
+// would cost more than adding each straight to its row. Each thread owns a range of the rows, and
+// picks its messages from all.
 #pragma once
 
 #include "cpu/segments/indices.h"

@@ -1,70 +1,44 @@
-// Reads ids, offsets and indices of either type, and checks them on the way.
+// Questions about the ids, offsets or indices as a whole.
 #pragma once
 
 #include <atomic>
 
-#include "cpu/memory.h"
-#include "cpu/sort.h"
-#include "ops/segments.h"
+#include "cpu/segments/blocks.h"
 
 ORT_EXT_BEGIN_ISA
-
-// Messages are handled this many at a time, which keeps their bookkeeping in the L1 cache and
-// bounds a chain of float additions.
-inline constexpr int kBlock = 512;
-
-// Segments::segment_for and Messages::row_for on [begin, begin + count). False if any is bad.
-bool read_segments(const Segments& segments, int64_t begin, int count, int32_t* to);
-bool read_rows(const Messages& messages, int64_t begin, int count, int64_t* to);
 
 // Settles the number of segments, or checks the offsets and settles the number of messages.
 void settle_counts(Context& context, SegmentPlan& plan);
 
-// Calls check(begin, count) for blocks of the messages, in parallel, and throws if one is false.
-template <class Check>
-void for_each_block(Context& context, const SegmentPlan& plan, Check check) {
+// Calls task(0) to task(count - 1) in parallel, and throws if one tells of a bad id or index.
+template <class Task>
+void run_checked(Context& context, const SegmentPlan& plan, int64_t count, Task task) {
   std::atomic<bool> failed = false;
-  context.parallel_for_ranges(plan.messages.count, 16 << 10, [&](int64_t begin, int64_t end) {
-    for (int64_t at = begin; at < end; at += kBlock) {
-      if (!check(at, static_cast<int>(std::min<int64_t>(kBlock, end - at)))) failed = true;
-    }
+  context.parallel_for(count, [&](int64_t index) {
+    if (!failed && !task(index)) failed = true;
   });
   if (failed) fail_on_bad_index(plan);
+}
+
+// Likewise with use(begin, count) for each block of the messages.
+template <class Use>
+void for_each_block(Context& context, const SegmentPlan& plan, Use use) {
+  const int64_t count = plan.messages.count;
+  const int64_t size = std::max<int64_t>(16 << 10, divide_up(count, 256));
+  run_checked(context, plan, divide_up(count, size), [&](int64_t task) {
+    const int64_t end = std::min((task + 1) * size, count);
+    for (int64_t at = task * size; at < end; at += kBlock) {
+      if (!use(at, block_size(at, end))) return false;
+    }
+    return true;
+  });
 }
 
 // For a run that has no output to compute.
 void check_indices(Context& context, const SegmentPlan& plan);
 
-// Judges by a sample, so true proves nothing.
+// These judge by a sample, so they prove nothing.
 bool looks_sorted(const SegmentPlan& plan);
-
-// A message's key holds its segment and its position or, where nothing else is needed, its row.
-inline bool keys_hold_rows(const Messages& messages) {
-  return !messages.weighted && messages.rows <= kMaxMessages;
-}
-
-// False for a bad id or index.
-bool read_keys(const SegmentPlan& plan, int64_t begin, int count, Key* to);
-
-// All keys, sorted stably by segment. The span leaves out the dropped messages, which follow it.
-std::span<const Key> sort_messages(Context& context, const SegmentPlan& plan);
-
-// Where the rows and weights of a block of messages are. Past the block come the next messages, or
-// zeros, for a loop to prefetch.
-struct Sources {
-  static constexpr int kAhead = 32;
-
-  alignas(kCacheLine) int64_t row[kBlock + kAhead];
-  alignas(kCacheLine) int64_t first_weight[kBlock + kAhead];
-  bool is_contiguous;
-
-  // Where the next block's indices and ids lie, or its ids alone. Fetching them bit by bit, between
-  // rows, hides a wait that would be a fifth of the time.
-  std::array<const void*, 2> upcoming;
-
-  // Both take the first `count` messages, of those in [begin, end) or of the keys.
-  bool find(const SegmentPlan& plan, int64_t begin, int64_t end, int count);  // False if bad.
-  void find(const Messages& messages, std::span<const Key> keys, int count);
-};
+int64_t estimate_longest_segment(const SegmentPlan& plan);  // 0 where none stands out.
 
 ORT_EXT_END_ISA

@@ -15,22 +15,60 @@ int64_t last_where(int64_t limit, Predicate holds) {
   return last;
 }
 
-void skip_padding(int64_t padding_row, Block& block) {
+void skip_padding(uint64_t padding_row, Block& block) {
+  uint64_t *rows = block.rows.edit(), *weight_rows = block.weight_rows.edit();
   int kept = 0;
   for (int run = 0, i = 0; run < block.runs; ++run) {
     for (; i < block.start[run + 1]; ++i) {
-      block.row[kept] = block.row[i];
-      block.first_weight[kept] = block.first_weight[i];
-      kept += block.row[i] != padding_row;
+      rows[kept] = rows[i];
+      weight_rows[kept] = weight_rows[i];
+      kept += rows[i] != padding_row;
     }
     block.start[run + 1] = kept;
   }
 }
 
+// Lists each place in [1, count) where the words differ above their lowest `shift` bits.
+int find_changes(const uint64_t* words, int count, int shift, int32_t* places) {
+  using Words = VectorOf<uint64_t>;
+  using Places = VectorOf<int32_t>;
+  constexpr int kGroup = 32;
+  static_assert(kGroup <= kAhead);
+  // Apart, the two loops are a third faster.
+  uint32_t changes[kBlock / kGroup];
+  const int groups = static_cast<int>(divide_up(count - 1, kGroup));
+  const Words upper_bits(~uint64_t{0} << shift);
+  for (int group = 0; group < groups; ++group, words += kGroup) {
+    uint64_t same = 0;
+#pragma GCC unroll 16
+    for (int i = 0; i < kGroup; i += Words::kLanes) {
+      const auto change = hn::Xor(load<Words>(words + i).raw, load<Words>(words + i + 1).raw);
+      same |=
+          hn::BitsFromMask(Words::Tag(), (Words(hn::And(change, upper_bits.raw)) == Words(0)).raw)
+          << i;
+    }
+    changes[group] = static_cast<uint32_t>(~same);
+  }
+  if (const int rest = (count - 1) % kGroup) changes[groups - 1] &= (1u << rest) - 1;
+
+  Places place = hn::Iota(Places::Tag(), 1);
+  int found = 0;
+  for (int group = 0; group < groups; ++group) {
+#pragma GCC unroll 8
+    for (int i = 0; i < kGroup; i += Places::kLanes, place = place + Places(Places::kLanes)) {
+      const uint64_t bits = changes[group] >> i & ((1u << Places::kLanes) - 1);
+      const auto mask = hn::LoadMaskBits(Places::Tag(), reinterpret_cast<const uint8_t*>(&bits));
+      store(Places(hn::Compress(place.raw, mask)), places + found);
+      found += std::popcount(bits);
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 int64_t Order::segment_at(int64_t position) const {
-  return keys_ ? keys_[position].group() : plan_.segments.ids[position];
+  return keys_ ? keys_[position].group() : ids_[position];
 }
 
 int64_t Order::offset(int64_t segment) const {
@@ -74,65 +112,57 @@ bool Order::split(int64_t size, std::vector<Task>& tasks) const {
 }
 
 bool Order::find_runs_by_id(const Stretch& stretch, Block& block) const {
-  using V = VectorOf<int32_t>;
-  const int length = block.length;
-  alignas(kCacheLine) int32_t buffer[V::kLanes + kBlock + V::kLanes];
-  int32_t* ids = buffer + V::kLanes;
-  if (const Key* keys = keys_) {
-    for (int i = 0; i < length; ++i) ids[i] = keys[stretch.begin + i].group();
-  } else if (!read_segments({plan_.segments.count, plan_.segments.ids}, stretch.begin, length,
-                            ids)) {
-    return false;
-  }
-  if (ids[0] < stretch.first_segment || ids[length - 1] >= stretch.end_segment) return false;
-  ids[-1] = -1;
-  store(V(ids[length - 1]), ids + length);
+  const int shift = keys_ ? kPositionBits : 0;
+  IndexBlock ids;
+  ids.read({0, ids_}, stretch.begin, count_, block.length);
+  block.start[0] = 0;
+  const int runs = block.runs = 1 + find_changes(ids.values, block.length, shift, block.start + 1);
 
-  V position = hn::Iota(V::Tag(), 0), lowest_rise(0);
-  int runs = 0;
-  for (int i = 0; i < length; i += V::kLanes, position = position + V(V::kLanes)) {
-    const V id = load<V>(ids + i), rise = id - load<V>(ids + i - 1);
-    const auto starts = rise > V(0);
-    store(V(hn::Compress(position.raw, starts.raw)), block.start + runs);
-    store(V(hn::Compress(id.raw, starts.raw)), block.segment + runs);
-    runs += starts.count();
-    lowest_rise = at_most(lowest_rise, rise);
+  // If the runs' ids rise and stay within the stretch, every id is good.
+  uint64_t lowest = stretch.first_segment;
+  for (int run = 0; run < runs; ++run) {
+    const uint64_t segment = ids.values[block.start[run]] >> shift;
+    if (segment < lowest || segment >= static_cast<uint64_t>(stretch.end_segment)) return false;
+    block.segment[run] = static_cast<int32_t>(segment);
+    lowest = segment + 1;
   }
-  block.runs = runs;
-  return !any(lowest_rise < V(0));
+  return true;
 }
 
 void Order::find_runs_by_offset(const Stretch& stretch, Block& block) const {
-  const int64_t begin = stretch.begin, end = begin + block.length;
+  const int64_t begin = stretch.begin, end = begin + block.length, last = plan_.segments.count - 1;
+  const IndexArray offsets = plan_.segments.offsets;
   int runs = 0;
   for (int64_t bag = stretch.first_segment, start = begin; start < end; ++bag) {
-    const int64_t next = offset(bag + 1);
+    const int64_t next = bag < last ? offsets[bag + 1] : end;
     block.segment[runs] = static_cast<int32_t>(bag);
     block.start[runs] = static_cast<int32_t>(start - begin);
     runs += next > start;
     start = next;
   }
   block.runs = runs;
+  prefetch_bytes(offsets.address_of(block.segment[runs - 1]), kCacheLine, runs * sizeof(int64_t));
 }
 
 bool Order::read(const Stretch& stretch, Block& block) const {
-  block.length = static_cast<int>(std::min<int64_t>(kBlock, stretch.end - stretch.begin));
+  block.length = block_size(stretch.begin, stretch.end);
   if (plan_.segments.offsets) {
     find_runs_by_offset(stretch, block);
   } else if (!find_runs_by_id(stretch, block)) {
     return false;
   }
+  block.upcoming = ids_ ? ids_.address_of(stretch.begin + block.length) : block.start;
   const bool more_follow = stretch.begin + block.length < stretch.end;
   block.is_cut = more_follow && block.runs == 1;
   if (more_follow && block.runs > 1) block.length = block.start[--block.runs];
   block.start[block.runs] = block.length;
 
-  if (keys_) {
-    block.find(plan_.messages, {keys_ + stretch.begin, keys_ + count_}, block.length);
-  } else if (!block.find(plan_, stretch.begin, count_, block.length)) {
-    return false;
+  keys_ ? block.find(plan_, {keys_ + stretch.begin, keys_ + count_}, block.length)
+        : block.find(plan_, stretch.begin, block.length);
+  if (plan_.messages.padding_row >= 0) {
+    if (!block.rows.check()) return false;
+    skip_padding(plan_.messages.padding_row, block);
   }
-  if (plan_.messages.padding_row >= 0) skip_padding(plan_.messages.padding_row, block);
   return true;
 }
 

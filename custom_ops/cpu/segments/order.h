@@ -4,7 +4,7 @@
 
 #include <vector>
 
-#include "cpu/segments/indices.h"
+#include "cpu/segments/blocks.h"
 
 ORT_EXT_BEGIN_ISA
 
@@ -19,6 +19,9 @@ struct Block : Sources {
   int length;  // How many positions it covers.
   int runs;
   bool is_cut;  // It is one run, which may go on.
+
+  // Where the next block's ids lie. Fetching them bit by bit, between rows, hides a wait.
+  const void* upcoming;
 
   // Run r is messages [start[r], start[r + 1]).
   int32_t segment[kBlock + HWY_MAX_BYTES], start[kBlock + HWY_MAX_BYTES];
@@ -36,9 +39,10 @@ class Order {
  public:
   // By the offsets, or by the ids in the hope that they are sorted. The ids are checked as they are
   // read: where they disappoint, `split` or `read` returns false, before any row is written twice.
-  explicit Order(const SegmentPlan& plan) : plan_(plan), count_(plan.messages.count) {}
+  explicit Order(const SegmentPlan& plan)
+      : plan_(plan), count_(plan.messages.count), ids_(plan.segments.ids) {}
   Order(const SegmentPlan& plan, std::span<const Key> sorted)
-      : plan_(plan), count_(std::ssize(sorted)), keys_(sorted.data()) {}
+      : plan_(plan), count_(std::ssize(sorted)), keys_(sorted.data()), ids_{keys_, DType::kInt64} {}
 
   int64_t count() const { return count_; }
   Stretch run_around(int64_t position) const;
@@ -47,7 +51,6 @@ class Order {
   bool split(int64_t size, std::vector<Task>& tasks) const;
 
   // Reads whole runs from the start of the stretch, or the first kBlock messages of a longer one.
-  // Also false for a bad index.
   bool read(const Stretch& stretch, Block& block) const;
 
  private:
@@ -59,6 +62,7 @@ class Order {
   const SegmentPlan& plan_;
   int64_t count_;
   const Key* keys_ = nullptr;
+  IndexArray ids_;  // Or the keys.
 };
 
 ORT_EXT_END_ISA

@@ -4,6 +4,7 @@
 #include "cpu/segments/by_runs.h"
 #include "cpu/segments/by_tables.h"
 #include "cpu/segments/in_output.h"
+#include "cpu/segments/sorting.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -22,8 +23,10 @@ void reduce(Context& context, SegmentPlan plan) {
     if (reduce_by_runs(context, plan, Order(plan), out)) return;
     if (plan.segments.offsets) fail_on_bad_index(plan);
   }
+
   if (suits_output(plan)) return reduce_in_output(context, plan, out);
   if (const int64_t parts = table_parts(plan)) return reduce_by_tables(context, plan, parts, out);
+
   if (suits_buckets(plan)) return reduce_by_buckets(context, plan, out);
   reduce_by_runs(context, plan, Order(plan, sort_messages(context, plan)), out);
 }

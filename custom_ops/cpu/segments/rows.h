@@ -1,14 +1,19 @@
 // Small loops over rows that every strategy uses.
 #pragma once
 
-#include "cpu/segments/indices.h"
+#include "cpu/segments/blocks.h"
 
 ORT_EXT_BEGIN_ISA
 
 // Wider rows are cut into panels of this many columns, so that a row's totals fit the stack.
 inline constexpr int kPanel = 512;
 inline constexpr int kBufferElements = 4096;
-inline constexpr size_t kSecondLevelCacheBytes = 512 << 10;
+
+// Less work than this is not worth waking a thread.
+inline constexpr int64_t kTaskElements = 32 << 10;
+
+// How many messages that is. Each costs a few elements' worth besides its row.
+inline int64_t fewest_task_messages(int64_t width) { return kTaskElements / (width + 4); }
 
 struct Columns {
   int64_t begin, count;
@@ -17,6 +22,10 @@ struct Columns {
     return {index * kPanel, std::min<int64_t>(kPanel, width - index * kPanel)};
   }
 };
+
+// What models use most, which earns it more specialized loops than the rest get.
+template <class T, class Reducer>
+inline constexpr bool kIsFloatSum = std::is_same_v<Reducer, Sum> && !std::is_integral_v<T>;
 
 enum class Weighting { kNone, kPerMessage, kPerHead, kPerElement };
 
@@ -31,37 +40,6 @@ HWY_NOINLINE void combine_into(Number* totals, const Number* more, int64_t size)
   for_each_vector<VectorOf<Number>>(size, [&](auto step) HWY_ATTR {
     step.store(Reducer::combine(step.load(totals), step.load(more)), totals);
   });
-}
-
-// to[i] = from[at[i]], widened, for at most kBlock.
-template <class T, class Index>
-void gather(const T* from, const Index* at, int count, Compute<T>* __restrict to) {
-  if constexpr (kIsHalf<T>) {
-    uint16_t picked[kBlock];
-    gather(reinterpret_cast<const uint16_t*>(from), at, count, picked);
-    convert(reinterpret_cast<const T*>(picked), count, to);
-  } else {
-#pragma GCC unroll 4
-    for (int i = 0; i < count; ++i) to[i] = from[at[i]];
-  }
-}
-
-// A block of messages of width 1, weighted.
-template <class T>
-HWY_NOINLINE void read_scalars(const Messages& messages, const Sources& sources, int count,
-                               Compute<T>* to) {
-  const auto read = [&](const void* array, const int64_t* at, bool contiguous,
-                        Compute<T>* values) HWY_ATTR {
-    const T* from = static_cast<const T*>(array);
-    contiguous ? convert(from + at[0], count, values) : gather(from, at, count, values);
-  };
-  read(messages.data, sources.row, sources.is_contiguous, to);
-  if (messages.weighted && count > 0) {
-    alignas(kCacheLine) Compute<T> weights[kBlock];
-    read(messages.weights, sources.first_weight,
-         sources.is_contiguous && messages.messages_per_weight == 1, weights);
-    combine_into<Product>(to, weights, count);
-  }
 }
 
 // Calls function(T{}, Reducer{}).

@@ -3,18 +3,19 @@
 #include "cpu/kernels.h"
 #include "cpu/segments/by_runs.h"
 #include "cpu/segments/by_tables.h"
+#include "cpu/segments/sorting.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
 // Copies the table's row for each segment into consecutive rows, and up to a vector more.
 template <class Number>
-void look_up(const Table<Number>& table, const int32_t* segments, int count, Number* to) {
-  using V = VectorOf<Number, 4>;
+void look_up(const Table<Number>& table, const uint64_t* segments, int count, Number* to) {
   const int64_t width = table.width, stride = table.stride;
   const Number* rows = table.totals;
-  if (width == 1) return gather(rows, segments, count, to);
+
   const auto copy = [&]<class Piece>(Piece, auto pieces) HWY_ATTR {
+#pragma GCC unroll 4
     for (int i = 0; i < count; ++i) {
       for (int k = 0; k < pieces; ++k) {
         const int at = k * Piece::kLanes;
@@ -22,8 +23,12 @@ void look_up(const Table<Number>& table, const int32_t* segments, int count, Num
       }
     }
   };
-  if (stride == 4) return copy(V(), std::integral_constant<int, 4 / V::kLanes>());
-  if (stride == 8) return copy(V(), std::integral_constant<int, 8 / V::kLanes>());
+  constexpr std::integral_constant<int, 1> kOnce;
+  if (stride <= VectorOf<Number>::kLanes) {
+    if (stride == 1) return copy(VectorOf<Number, 1>(), kOnce);
+    if (stride <= 4) return copy(VectorOf<Number, 4>(), kOnce);
+    if (stride == 8) return copy(VectorOf<Number, 8>(), kOnce);
+  }
   copy(VectorOf<Number>(), stride / VectorOf<Number>::kLanes);
 }
 
@@ -36,11 +41,11 @@ void softmax_by_tables(Context& context, const SegmentPlan& plan, int64_t parts,
   const int block = static_cast<int>(std::min<int64_t>(kBlock, kBufferElements / width));
   const T* scores = static_cast<const T*>(plan.messages.data);
 
-  const Tables<Number, Maximum> tops(context, plan, parts, false);
+  const Tables<Number, Maximum> tops(context, plan, parts);
   tops.template add_messages<T>();
   tops.merge([](int64_t, int64_t) {});
 
-  const auto exponentials = [&](int64_t begin, int count, const int32_t* segments,
+  const auto exponentials = [&](int64_t begin, int count, const uint64_t* segments,
                                 Number* to) HWY_ATTR {
     look_up(tops.merged(), segments, count, to);
     const T* from = scores + begin * width;
@@ -48,17 +53,17 @@ void softmax_by_tables(Context& context, const SegmentPlan& plan, int64_t parts,
       step.store(exponential(step.load(from) - step.load(to)).value(), to);
     });
   };
-  const Tables<Number, Sum> sums(context, plan, parts, false);
-  sums.accumulate(block, [&](Table<Number>& table, int64_t begin, int count, int32_t* segments) {
+  const Tables<Number, Sum> sums(context, plan, parts);
+  sums.accumulate(block, [&](Table<Number>& table, int64_t begin, int count, IndexBlock& ids) {
+    if (!ids.check()) return false;
     alignas(kCacheLine) Buffer terms;
-    exponentials(begin, count, segments, terms.data());
+    exponentials(begin, count, ids.values, terms.data());
     if constexpr (!kIsHalf<T>) convert(terms.data(), count * width, out + begin * width);
-    SegmentPlan block_plan = {plan.type, plan.messages, {}, {}};
-    block_plan.messages.data = terms.data();
+    const SegmentPlan block_plan = {
+        dtype_of<Number>(), {count, terms.data(), count, width, {}}, {}, {}};
     Sources sources;
-    sources.find(block_plan, 0, count, count);
-    scatter<Number, Sum>(table, block_plan.messages, sources, segments, count);
-    return true;
+    sources.find(block_plan, 0, count);
+    return scatter<Number, Sum>(table, block_plan.messages, sources, ids, count);
   });
   sums.merge([](int64_t, int64_t) {});
   fill(sums.merged().row(plan.segments.count), width, 0);  // Marks the dropped: no other sum is 0.
@@ -67,11 +72,13 @@ void softmax_by_tables(Context& context, const SegmentPlan& plan, int64_t parts,
       plan.messages.count, 4 * block, [&](int64_t begin, int64_t end) HWY_ATTR {
         for (int64_t at = begin; at < end; at += block) {
           const int count = static_cast<int>(std::min<int64_t>(block, end - at));
-          alignas(kCacheLine) int32_t segments[kBlock];
+
           alignas(kCacheLine) Buffer terms, totals;
-          read_segments(plan.segments, at, count, segments);
-          if constexpr (kIsHalf<T>) exponentials(at, count, segments, terms.data());
-          look_up(sums.merged(), segments, count, totals.data());
+          IndexBlock ids;
+          ids.read(plan.segments, at, plan.messages.count, count);
+          ids.check();
+          if constexpr (kIsHalf<T>) exponentials(at, count, ids.values, terms.data());
+          look_up(sums.merged(), ids.values, count, totals.data());
           T* to = out + at * width;
           for_each_vector<V>(count * width, [&](auto step) HWY_ATTR {
             const V sum = step.load(totals.data());
@@ -113,7 +120,7 @@ void softmax_of_run(std::span<const Key> run, const T* scores, int64_t width, in
 
 template <class T>
 void softmax_by_runs(Context& context, const SegmentPlan& plan, T* out) {
-  constexpr int64_t kAhead = 16;
+  constexpr int64_t kLead = 16;
   const std::span<const Key> sorted = sort_messages(context, plan);
   const Key* keys = sorted.data();
   const int64_t width = plan.messages.width, count = std::ssize(sorted);
@@ -130,8 +137,8 @@ void softmax_by_runs(Context& context, const SegmentPlan& plan, T* out) {
     for (int64_t begin = first == 0 ? 0 : order.run_around(first - 1).end, end = begin;
          begin < last; begin = end) {
       for (; end < count && keys[end].group() == keys[begin].group(); ++end) {
-        if (end - begin >= kAhead || end + kAhead >= count) continue;
-        const int64_t ahead = keys[end + kAhead].payload() * width + columns.begin;
+        if (end - begin >= kLead || end + kLead >= count) continue;
+        const int64_t ahead = keys[end + kLead].payload() * width + columns.begin;
         for (size_t at = 0; at < columns.count * sizeof(T); at += kCacheLine) {
           prefetch(scores + ahead, at), prefetch(out + ahead, at);
         }

@@ -1,5 +1,5 @@
 #include "cpu/kernels.h"
-#include "cpu/segments/indices.h"
+#include "cpu/segments/sorting.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {

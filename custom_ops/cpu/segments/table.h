@@ -9,26 +9,41 @@ ORT_EXT_BEGIN_ISA
 // takes much of a block is spread over this many spare rows, which follow the table's own.
 inline constexpr int kSpareRows = 8;
 
-// The width, padded so that a row is whole vectors.
-inline int64_t padded_width(int64_t width, DType type) {
-  const int64_t lanes = HWY_MAX_BYTES / std::max(size_of(type), sizeof(float));
-  return width == 1 ? 1 : round_up(width, width <= 8 ? 4 : lanes);
-}
+// Where a row's messages are counted. A lane after the totals costs no load or store of its own:
+// each message brings a 1 to it for a sum, and otherwise a 0, which tells the row from an empty
+// one.
+enum class Counts { kNone, kInLane, kApart };
+
+struct RowLayout {
+  int64_t width;
+  int64_t stride;  // A power of two up to a vector, or whole vectors.
+  Counts counts;
+  int64_t bytes;  // With a count that is apart.
+
+  explicit RowLayout(const SegmentPlan& plan);
+};
 
 // A view. It may be written up to a vector past its spare rows.
 template <class Number>
-struct Table {
+struct Table : RowLayout {
   Number* totals;
-  uint32_t* counts;  // Null if none are kept.
-  int64_t rows, width, stride;
-  int32_t hot_row = 0;  // The last that was frequent.
+  uint32_t* counts_apart;
+  int64_t rows;
+  uint64_t hot_row = 0;  // The last that was frequent.
+
+  // `memory` is aligned, and has room for size(layout, rows).
+  Table(const RowLayout& layout, int64_t rows, std::byte* memory)
+      : RowLayout(layout), totals(reinterpret_cast<Number*>(memory)), rows(rows) {
+    Number* end = row(rows + kSpareRows) + VectorOf<Number>::kLanes;
+    counts_apart = counts == Counts::kApart ? reinterpret_cast<uint32_t*>(end) : nullptr;
+  }
 
   Number* row(int64_t index) const { return totals + index * stride; }
 
   template <class Reducer>
   HWY_NOINLINE void clear(int64_t first, int64_t end) const {
     fill(row(first), (end - first) * stride, Reducer::template identity<Number>());
-    if (counts) fill(counts + first, end - first, 0);
+    if (counts_apart) fill(counts_apart + first, end - first, 0);
   }
   template <class Reducer>
   void clear() const {
@@ -39,26 +54,32 @@ struct Table {
   template <class Reducer>
   void absorb(int64_t first, const Table& other, int64_t other_first, int64_t count) const {
     combine_into<Reducer>(row(first), other.row(other_first), count * stride);
-    if (counts) combine_into<Sum>(counts + first, other.counts + other_first, count);
+    if (counts_apart)
+      combine_into<Sum>(counts_apart + first, other.counts_apart + other_first, count);
   }
 };
 
+// In whole cache lines.
+inline int64_t table_bytes(const RowLayout& layout, int64_t rows) {
+  return round_up((rows + kSpareRows) * layout.bytes + HWY_MAX_BYTES, kCacheLine);
+}
+
 // These two are compiled once, in table.cc, for every type and reducer.
 
-// Combines message i of a block into row slots[i]. The slots are overwritten.
+// Combines message i of a block into row slots.values[i], which may change. False for a bad id or
+// index.
 template <class T, class Reducer>
-void scatter(Table<Compute<T>>& table, const Messages& messages, const Sources& sources,
-             int32_t* slots, int count);
+bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& sources,
+             IndexBlock& slots, int count);
 
-// Writes rows [first, end) of the table, whose row 0 is `first_segment`, and may spoil them.
+// Writes rows [first, end) of the table, whose row 0 is `first_segment`.
 template <class T, class Reducer>
 void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& table,
                  int64_t first_segment, int64_t first, int64_t end);
 
 // Counts are 32 bits wide.
 inline bool fits_tables(const SegmentPlan& plan) {
-  return plan.messages.width <= kPanel && plan.messages.count <= UINT32_MAX &&
-         plan.segments.count + kSpareRows < kMaxSegments;
+  return plan.messages.width <= kPanel && plan.messages.count < INT32_MAX;
 }
 
 ORT_EXT_END_ISA

@@ -22,96 +22,115 @@ struct Batch {
 
 // Reduces up to kVectors vectors of columns. One vector may be partial. More are taken as two
 // halves, from each end, which overlap if the columns do not fill them; so they need no masks.
-template <class T, class Reducer, Weighting kWeighting, int kVectors>
-HWY_NOINLINE void reduce_tile(const Messages& messages, const Batch<T>& batch, Columns tile) {
+// With kExact, the vectors are the whole row. False at a row past the limit.
+//
+// The end of each run is mispredicted, and the loop must then get going again at once. So only what
+// a message needs is held in locals: more would spill.
+template <class T, class Reducer, Weighting kWeighting, int kVectors, bool kExact = false>
+HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, Columns tile) {
   using V = VectorOf<T>;
-  constexpr int kVectorBytes = V::kLanes * sizeof(T);
-  constexpr int kAhead = std::min(8192 / (kVectors * kVectorBytes), Sources::kAhead);
-  const int64_t overlap = kVectors * V::kLanes - tile.count, last_byte = tile.count * sizeof(T) - 1;
+  constexpr int kVectorBytes = V::kLanes * sizeof(T), kFirstHalf = (kVectors + 1) / 2;
+  constexpr int kLead = std::min(8192 / (kVectors * kVectorBytes), kAhead);
+  if constexpr (kExact) tile = {0, kVectors * V::kLanes};
+  const Block& block = batch.block;
+  const int64_t overlap = kVectors * V::kLanes - tile.count;
+  const int64_t row_bytes = (kExact ? tile.count : messages.width) * sizeof(T);
+  const bool may_straddle =
+      !kExact ||
+      reinterpret_cast<uintptr_t>(block.data) % std::min<int64_t>(row_bytes, kCacheLine) != 0;
 
-  const auto column = [=](int k) { return k * V::kLanes - (2 * k < kVectors ? 0 : overlap); };
+  const auto column = [=](auto* row, int k) {
+    return offset_by(k < kFirstHalf ? row : offset_by(row, -overlap * sizeof(*row)),
+                     k * V::kLanes * sizeof(*row));
+  };
   const auto read = [=](const T* row, int k) HWY_ATTR {
-    return kVectors == 1 ? load_first<V>(row, tile.count) : load<V>(row + column(k));
+    return kVectors == 1 && !kExact ? load_first<V>(row, tile.count) : load<V>(column(row, k));
   };
-  const auto fetch = [=](const T* row) {
+  const auto fetch = [=](const void* row) {
+    const void* late = offset_by(row, -overlap * sizeof(T));
 #pragma GCC unroll 16
-    for (int k = 0; k < kVectors; k += std::max(kCacheLine / kVectorBytes, 1))
-      prefetch(row + column(k));
-    prefetch(row, last_byte);
+    for (int at = 0; at < kVectors * kVectorBytes; at += kCacheLine) {
+      prefetch(at < kFirstHalf * kVectorBytes ? row : late, at);
+    }
+    if (may_straddle) prefetch(kVectors == 1 ? row : late, kVectors * kVectorBytes - 1);
   };
 
-  const int64_t width = messages.width;
-  const T* data = static_cast<const T*>(messages.data) + tile.begin;
-  const T* weights = static_cast<const T*>(messages.weights);
+  const int64_t weight_bytes = (kExact ? 1 : messages.weights_per_message) * sizeof(T);
+  const T* data = static_cast<const T*>(block.data) + tile.begin;
+  const void* ahead = offset_by(block.data_ahead(row_bytes), tile.begin * sizeof(T));
+  const T* weights = static_cast<const T*>(block.weights);
   int64_t weight_of[kVectors] = {};
   if constexpr (kWeighting == Weighting::kPerHead) {
     for (int k = 0; k < kVectors; ++k) {
-      weight_of[k] = (tile.begin + column(k)) / messages.columns_per_weight;
+      weight_of[k] = (column(data, k) - data + tile.begin) / messages.columns_per_weight;
     }
   } else if constexpr (kWeighting != Weighting::kNone) {
     weights += tile.begin / messages.columns_per_weight;
   }
+  const uint64_t *rows = block.rows.values, *weight_rows = block.weight_rows.values;
+  const uint64_t limit = block.rows.limit;
 
-  const bool is_cached = std::is_same_v<Reducer, Sum> && kWeighting == Weighting::kNone &&
-                         messages.rows * width * sizeof(T) <= kSecondLevelCacheBytes;
-  const Block& block = batch.block;
-  const auto [upcoming, also_upcoming] = block.upcoming;
-  const int last_run = batch.first + batch.count;
-  T* const out = batch.out;
-  const bool averages = batch.averages;
   int64_t i = block.start[batch.first];
-  for (int run = batch.first; run < last_run; ++run) {
+  for (int64_t run = batch.first; run < batch.first + batch.count; ++run) {
     V totals[kVectors];
     for (V& total : totals) total = Reducer::template identity<V>();
-    const int64_t end = block.start[run + 1], count = end - i;
-    prefetch(also_upcoming, i * sizeof(int64_t)),
-        prefetch(also_upcoming, i * sizeof(int64_t) + kCacheLine);
-    for (; i < end; ++i) {
-      if (!is_cached) fetch(data + block.row[i + kAhead] * width);
-      prefetch(upcoming, i * sizeof(int64_t));
-      if constexpr (kWeighting == Weighting::kPerElement) {
-        fetch(weights + block.first_weight[i + kAhead]);
-      } else if constexpr (kWeighting != Weighting::kNone) {
-        prefetch(weights + block.first_weight[i + kAhead]);
+    const void* upcoming = offset_by(block.upcoming, i * sizeof(int64_t));
+    prefetch(upcoming), prefetch(upcoming, kCacheLine);
+    for (const int64_t end = block.start[run + 1]; i < end; ++i) {
+      const uint64_t index = rows[i];
+      if (HWY_UNLIKELY(index >= limit)) return false;
+      fetch(offset_by(ahead, rows[i + kLead] * row_bytes));
+      const T* own = weights;
+      if constexpr (kWeighting != Weighting::kNone) {
+        own = offset_by(weights, weight_rows[i] * weight_bytes);
+        const T* later = offset_by(weights, weight_rows[i + kLead] * weight_bytes);
+        kWeighting == Weighting::kPerElement ? fetch(later) : prefetch(later);
       }
-      const T* row = data + block.row[i] * width;
+      const T* row = offset_by(data, index * row_bytes);
 #pragma GCC unroll 16
       for (int k = 0; k < kVectors; ++k) {
         if constexpr (kWeighting == Weighting::kNone) {
           totals[k] = Reducer::combine(totals[k], read(row, k));
         } else {
-          const T* own = weights + block.first_weight[i];
           const V weight =
               kWeighting == Weighting::kPerElement ? read(own, k) : broadcast<V>(own[weight_of[k]]);
           totals[k] = combine_weighted<Reducer>(totals[k], read(row, k), weight);
         }
       }
     }
+
+    if constexpr (std::is_same_v<Reducer, Sum> && !kIsInteger<V>) {
+      if (batch.averages) {
+        const V count(block.count(run));
+#pragma GCC unroll 16
+        for (V& total : totals) total = finish<Sum, T>({Reduction::kMean}, total, count, total);
+      }
+    }
     const auto write = [&](auto* to) HWY_ATTR {
 #pragma GCC unroll 16
       for (int k = 0; k < kVectors; ++k) {
-        kVectors == 1 ? store_first(totals[k], to, tile.count) : store(totals[k], to + column(k));
+        kVectors == 1 && !kExact ? store_first(totals[k], to, tile.count)
+                                 : store(totals[k], column(to, k));
       }
     };
-    if constexpr (std::is_same_v<Reducer, Sum> && !kIsInteger<V>) {
-      if (averages) {
-#pragma GCC unroll 16
-        for (V& total : totals) total = finish<Sum, T>({Reduction::kMean}, total, V(count), total);
-      }
-    }
-    Compute<T>* unfinished =
-        batch.totals + (run - batch.first) * batch.stride + (tile.begin - batch.columns.begin);
+    const auto finished = [&] {
+      return offset_by(batch.out + tile.begin, block.segment[run] * row_bytes);
+    };
+    const auto unfinished = [&] {
+      return batch.totals + (run - batch.first) * batch.stride + (tile.begin - batch.columns.begin);
+    };
     if constexpr (kIsHalf<T>) {
-      out ? write(out + block.segment[run] * width + tile.begin) : write(unfinished);
+      batch.out ? write(finished()) : write(unfinished());
     } else {
-      write(out ? out + block.segment[run] * width + tile.begin : unfinished);
+      write(batch.out ? finished() : unfinished());
     }
   }
+  return true;
 }
 
 // Covers the columns with the fewest tiles of at most kVectors.
 template <class T, class Reducer, Weighting kWeighting, int kVectors>
-void reduce_tiles(const Messages& messages, const Batch<T>& batch, Columns columns) {
+bool reduce_tiles(const Messages& messages, const Batch<T>& batch, Columns columns) {
   // The commonest case has a tile of every size; the others double.
   constexpr bool kEverySize = std::is_same_v<T, float> && std::is_same_v<Reducer, Sum> &&
                               kWeighting <= Weighting::kPerMessage;
@@ -119,25 +138,44 @@ void reduce_tiles(const Messages& messages, const Batch<T>& batch, Columns colum
                 kLanes = VectorOf<T>::kLanes;
   while (columns.count > kSmaller * kLanes) {
     const int64_t count = std::min<int64_t>(columns.count, kVectors * kLanes);
-    reduce_tile<T, Reducer, kWeighting, kVectors>(messages, batch, {columns.begin, count});
+    if (!reduce_tile<T, Reducer, kWeighting, kVectors>(messages, batch, {columns.begin, count})) {
+      return false;
+    }
     columns = {columns.begin + count, columns.count - count};
   }
   if constexpr (kSmaller > 0) {
-    if (columns.count > 0) reduce_tiles<T, Reducer, kWeighting, kSmaller>(messages, batch, columns);
+    if (columns.count > 0)
+      return reduce_tiles<T, Reducer, kWeighting, kSmaller>(messages, batch, columns);
   }
+  return true;
+}
+
+// Models choose widths that are powers of two. Null for any other, or one too wide for the
+// registers.
+template <class T, Weighting kWeighting, int kVectors = 1>
+auto exact_tile(int64_t width) -> bool (*)(const Messages&, const Batch<T>&, Columns) {
+  if (width == kVectors * VectorOf<T>::kLanes)
+    return reduce_tile<T, Sum, kWeighting, kVectors, true>;
+  if constexpr (kVectors < 8) return exact_tile<T, kWeighting, 2 * kVectors>(width);
+  return nullptr;
 }
 
 template <class T, class Reducer>
-void reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
+bool reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
   // Every tile size is compiled for what models use; the rest get the two smallest.
-  constexpr bool kIsFloatSum = std::is_same_v<Reducer, Sum> && !std::is_integral_v<T>;
   constexpr int kVectors = std::is_same_v<Reducer, Product> ? 2 : 8;
-  constexpr int kWeightedVectors = kIsFloatSum ? kVectors : 2;
+  constexpr int kWeightedVectors = kIsFloatSum<T, Reducer> ? kVectors : 2;
   const Columns columns = batch.columns;
   const int64_t head = messages.columns_per_weight, end = columns.begin + columns.count;
 
+  if constexpr (kIsFloatSum<T, Reducer> && sizeof(T) <= 4) {
+    const auto tile = messages.weighted ? exact_tile<T, Weighting::kPerMessage>(messages.width)
+                                        : exact_tile<T, Weighting::kNone>(messages.width);
+    if (tile && messages.weights_per_message == 1) return tile(messages, batch, columns);
+  }
   if (!messages.weighted) {
-    if constexpr (kIsFloatSum && HWY_MAX_BYTES == 64 && sizeof(T) == 4) {  // With 32 registers.
+    if constexpr (kIsFloatSum<T, Reducer> && HWY_MAX_BYTES == 64 &&
+                  sizeof(T) == 4) {  // With 32 registers.
       if (columns.count % (16 * VectorOf<T>::kLanes) == 0) {
         return reduce_tiles<T, Reducer, Weighting::kNone, 16>(messages, batch, columns);
       }
@@ -148,16 +186,19 @@ void reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
     return reduce_tiles<T, Reducer, Weighting::kPerElement, kWeightedVectors>(messages, batch,
                                                                               columns);
   }
-  if constexpr (kIsFloatSum) {
+  if constexpr (kIsFloatSum<T, Reducer>) {
     if (head < messages.width && head % VectorOf<T>::kLanes == 0) {
       return reduce_tiles<T, Reducer, Weighting::kPerHead, kVectors>(messages, batch, columns);
     }
   }
   for (int64_t at = columns.begin, next; at < end; at = next) {
     next = std::min((at / head + 1) * head, end);
-    reduce_tiles<T, Reducer, Weighting::kPerMessage, kWeightedVectors>(messages, batch,
-                                                                       {at, next - at});
+    if (!reduce_tiles<T, Reducer, Weighting::kPerMessage, kWeightedVectors>(messages, batch,
+                                                                            {at, next - at})) {
+      return false;
+    }
   }
+  return true;
 }
 
 ORT_EXT_END_ISA

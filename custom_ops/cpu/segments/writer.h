@@ -3,16 +3,21 @@
 
 #include <cstring>
 
+#include "cpu/segments/line_stream.h"
 #include "cpu/segments/rows.h"
 
 ORT_EXT_BEGIN_ISA
 
-// For output that no cache would hold, in rows of whole cache lines.
+// For output that no cache would hold. Joining rows that end within a cache line takes time, which
+// only a few long ones, mostly empty, repay.
 inline bool should_stream(const SegmentPlan& plan) {
-  const int64_t row_bytes = plan.messages.width * size_of(plan.type);
-  return row_bytes % kCacheLine == 0 && plan.segments.count * row_bytes >= 24 << 20;
+  const int64_t row_bytes = plan.messages.width * size_of(plan.type), rows = plan.segments.count;
+  return rows * row_bytes >= 24 << 20 &&
+         (row_bytes % kCacheLine == 0 ||
+          (row_bytes > 4 * kCacheLine && rows >= plan.messages.count));
 }
 
+// Each task has its own.
 template <class T, class Reducer>
 class Writer {
  public:
@@ -28,13 +33,12 @@ class Writer {
     if (streams_) fill(empty_, kPanel, empty_value());
   }
 
-  bool streams() const { return streams_; }
-
-  // Each task ends with this.
-  void flush() const {
-    if (streams_) hwy::FlushStream();
+  Writer(const Writer&) = delete;
+  ~Writer() {
+    if (streams_) stream_.flush();
   }
 
+  bool streams() const { return streams_; }
   T* out() const { return out_; }
 
   HWY_NOINLINE void write_row(int64_t segment, Columns columns, const Number* totals,
@@ -52,28 +56,33 @@ class Writer {
 
   // Consecutive rows, which are finished together although a vector holds more than one.
   HWY_NOINLINE void write_narrow_rows(int64_t first_segment, int64_t rows, const Number* totals,
-                                      const uint32_t* counts) const {
+                                      const Number* counts) const {
     using Piece = VectorOf<T, 4>;
-    const int64_t width = width_, most = kBufferElements / width;
-    for (int64_t first = 0; first < rows; first += most) {
+    const int64_t width = width_;
+    if (width == 1 || !how_.needs_count()) {
+      return write_elements(first_segment * width, rows * width, totals, counts);
+    }
+    for (int64_t first = 0, most = kBufferElements / width; first < rows; first += most) {
       const int64_t size = std::min(most, rows - first);
       Number spread[kBufferElements + Piece::kLanes];
-      if (how_.needs_count() && width == 1) {
-        for (int64_t i = 0; i < size; ++i) spread[i] = count_as<Number>(counts[first + i]);
-      } else if (how_.needs_count()) {
-        for (int64_t i = 0; i < size; ++i) {
-          const Piece count(count_as<Number>(counts[first + i]));
-          for (int64_t at = 0; at < width; at += Piece::kLanes)
-            store(count, spread + i * width + at);
+      for (int64_t i = 0; i < size; ++i) {
+        for (int64_t at = 0; at < width; at += Piece::kLanes) {
+          store(Piece(counts[first + i]), spread + i * width + at);
         }
       }
       write_elements((first_segment + first) * width, size * width, totals + first * width, spread);
     }
   }
 
-  // Rows of width 1, for at most kBlock segments.
+  // The rows of at most kBlock segments. Those of width 1 are finished together.
   void write_scattered(const int32_t* segments, int size, const Number* totals,
                        const Number* counts) const {
+    if (width_ > 1) {
+      for (int i = 0; i < size; ++i) {
+        write_row(segments[i], {0, width_}, totals + i * width_, static_cast<int64_t>(counts[i]));
+      }
+      return;
+    }
     T values[kBlock];
     for (int i = 0; base_ && i < size; ++i) values[i] = base_[segments[i]];
     finish_all(totals, base_ ? values : nullptr, values, size,
@@ -89,24 +98,16 @@ class Writer {
     for (int64_t i = 0; i < (whole_rows ? std::min<int64_t>(rows, 1) : rows); ++i) {
       T* out = at(first_segment + i, columns);
       if (base_) {
-        streams_ ? stream_bytes(base_for(out), size * sizeof(T), out)
+        streams_ ? stream_.copy(base_for(out), size * sizeof(T), out)
                  : void(std::memcpy(out, base_for(out), size * sizeof(T)));
       } else if (!streams_) {
         fill(out, size, empty_value());
       } else {
         for_each_piece(out, size, [&](int64_t at, int64_t count) HWY_ATTR {
-          stream_bytes(empty_, count * sizeof(T), out + at);
+          stream_.copy(empty_, count * sizeof(T), out + at);
         });
       }
     }
-  }
-
-  void write_all_empty(Context& context, int64_t segments) const {
-    context.parallel_for_ranges(segments, divide_up(32 << 10, width_),
-                                [&](int64_t first, int64_t end) {
-                                  write_empty(first, end, {0, width_});
-                                  flush();
-                                });
   }
 
  private:
@@ -141,13 +142,13 @@ class Writer {
   template <class CountAt>
   HWY_INLINE void write(const Number* totals, T* out, int64_t size, CountAt count_at) const {
     if (!kIsHalf<T> && how_.start == Start::kNothing && !how_.needs_count()) {
-      return streams_ ? stream_bytes(totals, size * sizeof(T), out) : convert(totals, size, out);
+      return streams_ ? stream_.copy(totals, size * sizeof(T), out) : convert(totals, size, out);
     }
     for_each_piece(out, size, [&](int64_t at, int64_t count) HWY_ATTR {
       alignas(kCacheLine) T piece[kPanel];
       finish_all(totals + at, base_for(out + at), streams_ ? piece : out + at, count,
                  [&](auto step) HWY_ATTR { return step.at += at, count_at(step); });
-      if (streams_) stream_bytes(piece, count * sizeof(T), out + at);
+      if (streams_) stream_.copy(piece, count * sizeof(T), out + at);
     });
   }
 
@@ -156,6 +157,7 @@ class Writer {
   const T* base_;
   T* out_;
   bool streams_;
+  mutable LineStream stream_;
   alignas(kCacheLine) T empty_[kPanel];
 };
 

@@ -1,0 +1,88 @@
+// A block of messages, as the inner loops read it. Its ids and indices are not checked in advance,
+// since a pass of its own would wait for memory with nothing else to do. A loop compares each value
+// with a limit instead and stops at one that is not below it; check() then tells why.
+#pragma once
+
+#include "cpu/memory.h"
+#include "cpu/sort.h"
+#include "ops/segments.h"
+
+ORT_EXT_BEGIN_ISA
+
+// Messages are handled this many at a time, which keeps their bookkeeping in the L1 cache and
+// bounds a chain of float additions.
+inline constexpr int kBlock = 512;
+
+// A block is followed by this many more values, which are good only for prefetching.
+inline constexpr int kAhead = 32;
+
+inline int block_size(int64_t begin, int64_t end) {
+  return static_cast<int>(std::min<int64_t>(kBlock, end - begin));
+}
+
+// Ids or indices as unsigned 64-bit numbers, in place if the input has them so.
+class IndexBlock {
+ public:
+  const uint64_t* values;
+  uint64_t limit;
+
+  // Takes the first `count` of the ids in [begin, end).
+  void read(const Segments& segments, int64_t begin, int64_t end, int count);
+
+  // The indices of `count` messages or, if there are none, as count_up().
+  void read(const Messages& messages, int64_t begin, int count);
+
+  // 0, 1, 2 and so on.
+  void count_up();
+
+  // Takes value(i) for the first `count` of `known`, all of them valid.
+  template <class Value>
+  HWY_INLINE void generate(int64_t known, int count, Value value) {
+    const int size = static_cast<int>(std::min<int64_t>(known, count + kAhead));
+    for (int i = 0; i < size; ++i) buffer_[i] = value(i);
+    fill(buffer_ + size, count + kAhead - size, 0);
+    values = buffer_, limit = kChecked, count_ = count;
+  }
+
+  // Applies Segments::segment_for to the values, and lifts the limit. False if one is bad.
+  bool check();
+
+  // The values of a block that is checked, or was generated.
+  uint64_t* edit();
+
+ private:
+  static constexpr uint64_t kChecked = UINT64_MAX;
+
+  int count_;
+  NegativeIds negatives_;
+  alignas(kCacheLine) uint64_t buffer_[kBlock + kAhead];
+};
+
+// A message's key holds its segment and its position or, where nothing else is needed, its row.
+inline bool keys_hold_rows(const Messages& messages) {
+  return !messages.weighted && messages.rows <= kMaxMessages;
+}
+
+// Message i is row rows.values[i] of `data`, and its weights are row weight_rows.values[i] of
+// `weights`.
+struct Sources {
+  IndexBlock rows, weight_rows;
+  const void *data, *weights;
+  bool is_contiguous;
+
+  // Both take the first `count` messages, of those from `begin` or of the keys.
+  void find(const SegmentPlan& plan, int64_t begin, int count);
+  void find(const SegmentPlan& plan, std::span<const Key> keys, int count);
+
+  // Where to prefetch message i + kAhead from: consecutive rows are fetched from further ahead.
+  const void* data_ahead(int64_t row_bytes) const {
+    constexpr int64_t kStreamAhead = 8 << 10;
+    return offset_by(data,
+                     is_contiguous ? std::max<int64_t>(kStreamAhead - kAhead * row_bytes, 0) : 0);
+  }
+};
+
+// The keys of `count` messages. False for a bad id or index.
+bool read_keys(const SegmentPlan& plan, int64_t begin, int count, Key* to);
+
+ORT_EXT_END_ISA

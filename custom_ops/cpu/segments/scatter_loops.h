@@ -1,0 +1,160 @@
+// The inner loops that combine messages into rows in memory. They do little for each message, so
+// that the CPU has many misses of the cache under way at once.
+#pragma once
+
+#include "cpu/segments/rows.h"
+
+ORT_EXT_BEGIN_ISA
+
+// How each vector of a row finds its weights: it loads a few, and repeats each over its head.
+template <class V>
+struct HeadLookup {
+  using Index = hwy::MakeSigned<Lane<V>>;
+
+  int32_t first[kPanel / V::kLanes], count[kPanel / V::kLanes];
+  Index lane[kPanel];
+
+  HWY_NOINLINE explicit HeadLookup(const Messages& messages) {
+    int32_t head = 0;
+    for (int64_t column = 0, left = messages.columns_per_weight;
+         column < round_up(messages.width, V::kLanes); ++column) {
+      const int64_t k = column / V::kLanes;
+      if (column % V::kLanes == 0) first[k] = head;
+      lane[column] = head - first[k];
+      count[k] = head - first[k] + 1;
+      if (--left == 0 && column + 1 < messages.width) ++head, left = messages.columns_per_weight;
+    }
+  }
+
+  template <class T>
+  HWY_INLINE V weights(const T* own, int64_t at) const {
+    const int64_t k = at / V::kLanes;
+    const V few = load_first<V>(own + first[k], count[k]);
+    return hn::TableLookupLanes(few.raw, hn::SetTableIndices(typename V::Tag(), lane + at));
+  }
+};
+
+// Message i goes to totals + slots.values[i] * stride.
+template <class Number>
+struct Scatter {
+  const Messages& messages;
+  const Sources& sources;
+  const IndexBlock& slots;
+  Number* totals;
+  int64_t stride;
+  bool counts_in_lane;
+  bool is_far;  // The rows or the totals do not stay in the second-level cache.
+};
+
+// Takes messages [begin, end), and returns where it stopped: at the end, or at a value past its
+// limit. With kOneVector, the stride is V's lanes. A whole vector is stored at the end of a row,
+// since a masked store could not be forwarded to the next load.
+template <class T, class Reducer, class V, bool kOneVector, Weighting kWeighting>
+HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin, int64_t end) {
+  using Number = Compute<T>;
+  constexpr bool kWeighted = kWeighting != Weighting::kNone;
+  const int64_t width = V::kLanes == 1 ? 1 : job.messages.width, row_bytes = width * sizeof(T);
+  const int64_t stride = kOneVector ? V::kLanes : job.stride;
+  const int64_t whole = kOneVector ? 0 : width / V::kLanes * V::kLanes, rest = width - whole;
+  const int64_t lead = kOneVector ? kAhead : std::clamp<int64_t>(8192 / row_bytes, 4, kAhead);
+  const int64_t weight_count =
+      kWeighting == Weighting::kPerHead ? job.messages.weights_per_message : 1;
+  const T* data = static_cast<const T*>(job.sources.data);
+  const void* ahead = job.sources.data_ahead(row_bytes);
+  const T* weights = static_cast<const T*>(job.sources.weights);
+  const uint64_t *rows = job.sources.rows.values, *slots = job.slots.values;
+  const uint64_t* weight_rows = job.sources.weight_rows.values;
+  const uint64_t row_limit = job.sources.rows.limit, slot_limit = job.slots.limit;
+  Number* const totals = job.totals;
+  const auto lookup = [&]() HWY_ATTR {
+    if constexpr (kWeighting == Weighting::kPerHead)
+      return HeadLookup<V>(job.messages);
+    else
+      return 0;
+  }();
+  const auto in_row = V::first(rest);
+  const V padding =
+      select(V::first(rest + job.counts_in_lane), V(std::is_same_v<Reducer, Sum> ? 1 : 0),
+             Reducer::template identity<V>());
+
+  const auto add = [&](int64_t i, const T* row,
+                       bool prefetches) __attribute__((always_inline)) HWY_ATTR {
+    if (HWY_UNLIKELY(slots[i] >= slot_limit)) return false;
+    Number* to = totals + slots[i] * stride;
+    const void* next_row = offset_by(ahead, rows[i + lead] * row_bytes);
+    const Number* next_to = offset_by(totals, slots[i + lead] * stride * sizeof(Number));
+    const T* own = kWeighted ? weights + weight_rows[i] * weight_count : weights;
+    if (kWeighted && prefetches)
+      prefetch(weights, weight_rows[i + lead] * weight_count * sizeof(T));
+    const auto weight_at = [&](int64_t at) HWY_ATTR {
+      if constexpr (kWeighting == Weighting::kPerHead) {
+        return lookup.weights(own, at);
+      } else {
+        return broadcast<V>(kWeighted ? *own : T{});
+      }
+    };
+    for (int64_t at = 0; at < whole; at += V::kLanes) {
+      prefetch(next_row, at * sizeof(T)), prefetch(next_to, at * sizeof(Number));
+      const V total = load<V>(to + at), x = load<V>(row + at);
+      store(kWeighted ? combine_weighted<Reducer>(total, x, weight_at(at))
+                      : Reducer::combine(total, x),
+            to + at);
+    }
+    if (prefetches && V::kLanes > 4) prefetch(next_row, stride * sizeof(T) - 1);
+    if (kOneVector || rest > 0) {
+      if (prefetches)
+        prefetch(next_row, whole * sizeof(T)), prefetch(next_to, whole * sizeof(Number));
+      const auto part = V::kLanes == 1 ? load<V>(row) : load_first_or(padding, row + whole, rest);
+      const V x = !kWeighted       ? part
+                  : V::kLanes == 1 ? part * weight_at(0)
+                                   : select(in_row, part * weight_at(whole), padding);
+      store(Reducer::combine(load<V>(to + whole), x), to + whole);
+    }
+    return true;
+  };
+  const auto add_indexed = [&](int64_t i, bool prefetches) __attribute__((always_inline)) HWY_ATTR {
+    return HWY_LIKELY(rows[i] < row_limit) &&
+           add(i, offset_by(data, rows[i] * row_bytes), prefetches);
+  };
+
+  int64_t i = begin;
+  // A message takes two cycles here, so each instruction saved shows.
+  if constexpr (kOneVector && V::kLanes <= 8 &&
+                (std::is_same_v<Reducer, Sum> || std::is_same_v<T, float>)) {
+    constexpr int kStep = 4;
+    const auto run = [&](auto add_one) __attribute__((always_inline)) HWY_ATTR {
+      for (; i + kStep <= end; i += kStep) {
+#pragma GCC unroll 4
+        for (int k = 0; k < kStep; ++k) {
+          if (!add_one(i + k)) return void(i += k);
+        }
+      }
+    };
+    if (!job.is_far && !kWeighted && job.sources.is_contiguous) {
+      run([&](int64_t at) HWY_ATTR { return add(at, data + at * width, false); });
+    } else if (!job.is_far) {
+      run([&](int64_t at) HWY_ATTR { return add_indexed(at, false); });
+    }
+  }
+  while (i < end && add_indexed(i, true)) ++i;
+  return i;
+}
+
+template <class T, class Reducer, int kLanes = 1>
+auto scatter_loop(const Messages& messages, int64_t stride) {
+  using Wide = VectorOf<T>;
+  using V = VectorOf<T, kLanes>;
+  constexpr bool kOneVector = kLanes <= Wide::kLanes;
+  if constexpr (kOneVector) {
+    if (stride > kLanes) return scatter_loop<T, Reducer, 2 * kLanes>(messages, stride);
+  }
+  if (!messages.weighted) return &scatter_rows<T, Reducer, V, kOneVector, Weighting::kNone>;
+  if constexpr (kIsFloatSum<T, Reducer>) {
+    if (messages.weights_per_message == 1) {
+      return &scatter_rows<T, Reducer, V, kOneVector, Weighting::kPerMessage>;
+    }
+  }
+  return &scatter_rows<T, Reducer, Wide, false, Weighting::kPerHead>;
+}
+
+ORT_EXT_END_ISA
