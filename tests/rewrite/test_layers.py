@@ -110,6 +110,26 @@ def test_normalization_is_looked_up_by_the_sorted_edges(table, positions, lookup
     assert (op_counts(result)["*SortSegments"], op_counts(result)["GatherElements"]) == (1, lookups)
 
 
+def test_steps_of_personalized_page_rank_are_one_node_each():
+    body = """a = Gather(d, j)  b = Gather(d, i)  p = Mul(a, b)  w = Unsqueeze(p, axis)
+        home = Mul(x, tenth)"""
+    for before, after in [("x", "h"), ("h", "g"), ("g", "y")]:
+        body += layer(before, f"{after}_sum", weights="w")
+        body += f"{after}_far = Mul(most, {after}_sum)  {after} = Add({after}_far, home) "
+    model = network(body, inputs=", float[N] d", tenth=0.1, most=0.9)
+    counts = op_counts(check(model, *samples(d=lambda nodes, edges: (nodes,)))[0])
+    assert [counts[op] for op in ("*ScatterReduce", "Add", "Mul", "GatherElements")] == [3, 0, 3, 2]
+
+
+@pytest.mark.parametrize(("base", "kind"), [("x", "add"), ("lowest", "max")])
+def test_factor_stays_after_a_base_or_a_maximum(base, kind):
+    body = "lowest = Expand(low, size)" + layer("x", "h", weights="w", base=base, kind=kind)
+    low = np.finfo(np.float32).min
+    model = network(f"{body} y = Mul(h, factor)", inputs=", float[E, 1] w", low=low, factor=-0.5)
+    result, _ = check(model, *samples(w=lambda nodes, edges: (edges, 1)))
+    assert result.graph.node[-1].op_type == "Mul"
+
+
 def test_each_branch_sorts_for_itself():
     def branch(name):
         body = layer("x", f"{name}_h") + layer(f"{name}_h", f"{name}_y")
@@ -145,6 +165,7 @@ def dense(body):
         f"{GEMM} s = Add(g, x)  y = Relu(s)",
         "p = MatMul(h, w)  g = Add(b, p)  y = Relu(g)",
         "y = Add(h, b)",
+        "g = Tanh(h)  y = Add(g, b)",
         "g = Add(b, h)  s = Add(g, x)  y = Relu(s)",
     ],
 )
@@ -158,6 +179,7 @@ def test_bias_residual_and_relu_become_one_node(body):
     [
         f"{GEMM} y = Neg(g)",
         f"{GEMM} y = Sigmoid(g)",
+        "p = MatMul(h, w)  y = Add(p, b)",
         f"{GEMM} y = Add(g, row)",
         f"{GEMM} y = Add(g, g)",
         f"{GEMM} r = Relu(g)  y = Mul(g, r)",

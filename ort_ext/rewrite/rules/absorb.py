@@ -1,7 +1,8 @@
-"""The segment operators take over the Gather and the Mul that make their messages."""
+"""The segment operators take over the Gather and the Mul before them, and a Mul or Add after."""
 
 from __future__ import annotations
 
+from ort_ext.rewrite.analysis.sizes import product
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.rule import Stage, rule
@@ -71,6 +72,20 @@ def drop_unit_weights(editor: Editor, term: Term) -> Term | None:
     if term[position].fill != 1:
         return None
     return editor.ours(term.op, *term.inputs[:position], **term.attributes)
+
+
+@rule("Scaling of a weighted segment sum", "Mul", Stage.STREAMLINE)
+def absorb_factor(editor: Editor, term: Term) -> Term | None:
+    """Scaling one weight a message saves a pass over the result, and layers share the product."""
+    for total, factor in (term.inputs, term.inputs[::-1]):
+        reduction = Reduction.of(total)
+        if not reduction or reduction.base or reduction.kind != "sum" or factor.shape != ():
+            continue
+        is_scalar = reduction.weights.shape and product(reduction.weights.dims[1:]) == 1
+        # A small weight might vanish in a 16-bit type.
+        if is_scalar and term.dtype.bitwidth >= 32 and editor.is_private([total], term):
+            return reduction.emit(editor, weights=editor.op("Mul", reduction.weights, factor))
+    return None
 
 
 @rule("Add to a segment sum", "Add", Stage.STREAMLINE)

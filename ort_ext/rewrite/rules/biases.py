@@ -12,7 +12,6 @@ from ort_ext.rewrite.analysis.sizes import is_below, product
 from ort_ext.rewrite.analysis.terms import Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.rule import Stage, rule
-from ort_ext.rewrite.rules.reduction import Reduction
 
 TITLE = "Bias, residual and Relu of a layer"
 # Each limit is where the rule stopped paying in measurements.
@@ -35,7 +34,7 @@ def _addends(editor: Editor, layer: Term, reader: Term) -> list[Term]:
         return list(layer.inputs) if layer.get("activation", "none") == "none" else []
     if layer.op == "Add":
         orders = [list(layer.inputs), list(layer.inputs[::-1])]
-        return next((x for x in orders if x[0].op in ("Gemm", "MatMul") and _pays(*x)), [])
+        return next((x for x in orders if x[0].op == "MatMul" and _pays(*x)), [])
     if layer.get("beta", 1) != 1 or not _pays(layer, layer[2]):
         return []
     return [editor.op("Gemm", layer[0], layer[1], **layer.attributes), layer[2]]
@@ -44,7 +43,8 @@ def _addends(editor: Editor, layer: Term, reader: Term) -> list[Term]:
 @rule(TITLE, "Add", Stage.STREAMLINE)
 def bias_or_residual(editor: Editor, term: Term) -> Term | None:
     for layer, addend in (term.inputs, term.inputs[::-1]):
-        if Reduction.of(layer) and _pays(layer, addend):
+        # The runtime makes a Gemm of a MatMul and its bias.
+        if layer.op != "MatMul" and _pays(layer, addend):
             return editor.ours("BiasAdd", layer, addend)
         is_residual = (
             addend is not layer and addend.shape is not None and addend.shape == layer.shape

@@ -40,6 +40,10 @@ def _count(reduction: Reduction) -> tuple[Size, ...] | None:
     return reduction.base.dims[:1] if reduction.base else reduction.count.elements
 
 
+def _is_one_a_message(weights: Term, reduction: Reduction) -> bool:
+    return weights.dims[:1] == reduction.ids.dims and product(weights.dims[1:]) == 1
+
+
 def _can_sort(reduction: Reduction) -> bool:
     ids, weights = reduction.ids, reduction.weights
     if any(x and x.shape is None for x in (ids, weights, reduction.base, reduction.data)):
@@ -47,7 +51,7 @@ def _can_sort(reduction: Reduction) -> bool:
     # A Range counts up, and needs no sort.
     if ids.op in ("Range", "SortSegments") or ids.rank != 1 or is_below(ids.dims[0], _FEWEST_EDGES):
         return False
-    if weights and not (weights.dims[:1] == ids.dims and product(weights.dims[1:]) == 1):
+    if weights and not _is_one_a_message(weights, reduction):
         return False
     return bool(reduction.indices) or reduction.data.dims[:1] == ids.dims
 
@@ -69,7 +73,9 @@ def _sort(chosen: set[ir.Value], editor: Editor, term: Term) -> Term | None:
         )
 
     ids, indices = sort(reduction.indices)
-    weights = reduction.weights and _looked_up_again(editor, reduction, ids, indices)
+    weights = reduction.weights and _looked_up_again(
+        editor, reduction.weights, reduction, ids, indices
+    )
     if weights is None:
         ids, order = sort(ABSENT)
         indices, weights = (
@@ -79,18 +85,23 @@ def _sort(chosen: set[ir.Value], editor: Editor, term: Term) -> Term | None:
     return reduction.emit(editor, ids=ids, indices=indices, weights=weights, negative_ids="error")
 
 
-def _looked_up_again(editor: Editor, reduction: Reduction, ids: Term, indices: Term) -> Term | None:
-    """The weights in the sorted order, if they are `a[indices] * b[ids]`, as GCN's are."""
-    weights = reduction.weights.reshaped_from or reduction.weights
-    is_product = weights.op == "Mul" and weights.shape == reduction.ids.dims
-    if not is_product or reduction.negative_ids == "drop":
+def _looked_up_again(
+    editor: Editor, weights: Term, reduction: Reduction, ids: Term, indices: Term
+) -> Term | None:
+    """`weights` for the sorted `ids` and `indices`, if it is a product of lookups as in GCN."""
+    if weights.shape == ():
+        return weights
+    weights = weights.reshaped_from or weights
+    if weights.shape is None or not _is_one_a_message(weights, reduction):
         return None
-    factors = []
-    for factor in weights.inputs:
-        table, positions = gathered_rows(editor, factor) or (ABSENT, ABSENT)
-        # A negative id has been wrapped by the number of segments.
-        is_by_id = positions is reduction.ids and table.dims == _count(reduction)
-        if not (is_by_id or (positions and positions is reduction.indices)):
-            return None
-        factors.append(editor.op("GatherElements", table, ids if is_by_id else indices))
-    return editor.op("Mul", *factors)
+    if weights.op == "Mul":
+        left, right = (_looked_up_again(editor, x, reduction, ids, indices) for x in weights.inputs)
+        return left and right and editor.op("Mul", left, right)
+    table, positions = gathered_rows(editor, weights) or (ABSENT, ABSENT)
+    if not table or table.rank != 1:
+        return None
+    if positions is reduction.indices:
+        return editor.op("GatherElements", table, indices)
+    # A negative id has been wrapped by the number of segments.
+    is_by_id = positions is reduction.ids and table.dims == _count(reduction)
+    return editor.op("GatherElements", table, ids) if is_by_id else None
