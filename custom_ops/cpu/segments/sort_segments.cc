@@ -1,3 +1,5 @@
+#include <utility>
+
 #include "cpu/kernels.h"
 #include "cpu/segments/sorting.h"
 
@@ -6,30 +8,64 @@ namespace {
 
 constexpr int64_t kTaskMessages = 16 << 10;
 
+// Whether no flaw(i) below `count` has a bit set.
+template <class Flaw>
+bool is_flawless(Context& context, int64_t count, Flaw flaw) {
+  std::atomic<bool> flawless = true;
+  context.parallel_for_ranges(count, 4 * kTaskMessages, [&](int64_t begin, int64_t end) HWY_ATTR {
+    int64_t flaws = 0;
+    for (int64_t i = begin; i < end; ++i) flaws |= flaw(i);
+    if (flaws != 0) flawless = false;
+  });
+  return flawless;
+}
+
 // Whether the ids are their own answer: in order, in range, and none of them negative.
 bool are_sorted(Context& context, const SegmentPlan& plan) {
   const IndexArray ids = plan.segments.ids;
   const int64_t count = plan.messages.count;
-  if (count == 0) return true;
-  if (ids[0] < 0 || ids[count - 1] >= plan.segments.count || !looks_sorted(plan)) return false;
-  std::atomic<bool> sorted = true;
-  context.parallel_for_ranges(count - 1, kTaskMessages, [&](int64_t begin, int64_t end) HWY_ATTR {
-    int64_t decreases = 0;
-    for (int64_t i = begin; i < end; ++i) decreases += ids[i + 1] < ids[i];
-    if (decreases > 0) sorted = false;
-  });
-  return sorted;
+  return count == 0 ||
+         (ids[0] >= 0 && ids[count - 1] < plan.segments.count && looks_sorted(plan) &&
+          is_flawless(context, count - 1, [=](int64_t i) { return ids[i + 1] < ids[i]; }));
 }
 
-template <class KeyAt>
-void write_outputs(Context& context, int64_t count, KeyAt key_at) {
-  auto* ids = static_cast<int32_t*>(context.output(0, {count}));
-  auto* order = static_cast<int64_t*>(context.output(1, {count}));
-  const IndexArray indices = context.input(2).indices();
-  context.parallel_for_ranges(count, kTaskMessages, [=](int64_t begin, int64_t end) HWY_ATTR {
-    for (int64_t i = begin; i < end; ++i) ids[i] = key_at(i).group();
+struct Outputs {
+  int32_t* ids;
+  int64_t* order;
+  IndexArray indices;  // Set if a key's payload is a position in these, and not yet the answer.
+
+  Outputs(Context& context, int64_t count, IndexArray indices)
+      : ids(static_cast<int32_t*>(context.output(0, {count}))),
+        order(static_cast<int64_t*>(context.output(1, {count}))),
+        indices(indices) {}
+
+  // The keys may lie in `order`.
+  template <class KeyAt>
+  void write(int64_t begin, int64_t end, KeyAt key_at) const {
+    const auto [to_ids, to_order, names] = *this;
+    for (int64_t i = begin; i < end; ++i) to_ids[i] = key_at(i).group();
     for (int64_t i = begin; i < end; ++i) {
-      order[i] = indices ? indices[key_at(i).payload()] : key_at(i).payload();
+      to_order[i] = names ? names[key_at(i).payload()] : key_at(i).payload();
+    }
+  }
+};
+
+template <class KeyAt>
+void write_all(Context& context, int64_t count, IndexArray indices, KeyAt key_at) {
+  const Outputs outputs(context, count, indices);
+  context.parallel_for_ranges(
+      count, kTaskMessages, [&](int64_t begin, int64_t end) { outputs.write(begin, end, key_at); });
+}
+
+// Each bucket is sorted into the output, and unpacked there while it is in the cache.
+void write_buckets(Context& context, const Buckets& buckets, IndexArray indices) {
+  const Outputs outputs(context, buckets.start(buckets.count()), indices);
+  auto* keys = reinterpret_cast<Key*>(outputs.order);
+  context.parallel_for_ranges(buckets.count(), 1, [&](int64_t first, int64_t end) {
+    for (int64_t bucket = first; bucket < end; ++bucket) {
+      buckets.sort(bucket, keys + buckets.start(bucket));
+      outputs.write(buckets.start(bucket), buckets.start(bucket + 1),
+                    [=](int64_t i) { return keys[i]; });
     }
   });
 }
@@ -39,13 +75,25 @@ void write_outputs(Context& context, int64_t count, KeyAt key_at) {
 void sort_segments(Context& context) {
   SegmentPlan plan = plan_sort_segments(context);
   settle_counts(context, plan);
+  const int64_t count = plan.messages.count;
+  IndexArray indices = context.input(2).indices();
   if (are_sorted(context, plan)) {
     const IndexArray ids = plan.segments.ids;
-    return write_outputs(context, plan.messages.count,
-                         [=](int64_t i) { return Key::of(ids[i], i); });
+    return write_all(context, count, indices, [=](int64_t i) { return Key::of(ids[i], i); });
+  }
+  // Indices that fit travel in the keys, which saves reading them in a random order.
+  if (indices &&
+      is_flawless(context, count, [=](int64_t i) { return indices[i] >> kPositionBits; })) {
+    plan.messages.indices = std::exchange(indices, {});
+    plan.messages.rows = kMaxMessages;
+  }
+  if (plan.segments.negative_ids != NegativeIds::kDrop) {
+    if (const std::optional<Buckets> buckets = first_of_two_passes(context, plan)) {
+      return write_buckets(context, *buckets, indices);
+    }
   }
   const std::span<const Key> keys = sort_messages(context, plan);
-  write_outputs(context, std::ssize(keys), [=](int64_t i) { return keys[i]; });
+  write_all(context, std::ssize(keys), indices, [=](int64_t i) { return keys[i]; });
 }
 
 ORT_EXT_END_ISA

@@ -1,29 +1,24 @@
 
 #include "cpu/segments/sorting.h"
 
-#include "cpu/segments/buckets.h"
-
 ORT_EXT_BEGIN_ISA
-namespace {
 
-// Two passes, of which the second stays in the nearest cache, if its counters are few beside the
-// keys.
-bool suits_two_passes(const SegmentPlan& plan, int bits) {
+std::optional<Buckets> first_of_two_passes(Context& context, const SegmentPlan& plan) {
   constexpr int64_t kFewestMessages = 16 << 10;
-  return bits > kMaxDigitBits && bits <= 2 * kMaxDigitBits &&
-         plan.messages.count >= kFewestMessages && plan.segments.count <= 2 * plan.messages.count;
+  const int bits = std::bit_width<uint64_t>(plan.segments.count);
+  if (bits <= kMaxDigitBits || bits > 2 * kMaxDigitBits || plan.messages.count < kFewestMessages ||
+      plan.segments.count > 2 * plan.messages.count) {
+    return std::nullopt;
+  }
+  return Buckets(context, plan, std::min(bits / 2 + 2, kMaxDigitBits));
 }
-
-}  // namespace
 
 std::span<const Key> sort_messages(Context& context, const SegmentPlan& plan) {
   const int64_t count = plan.messages.count;
-  const int bits = std::bit_width<uint64_t>(plan.segments.count);
   Key* keys = context.scratch<Key>(count);
-  if (suits_two_passes(plan, bits)) {
-    const Buckets buckets(context, plan, std::min(bits / 2 + 2, kMaxDigitBits));
-    context.parallel_for_ranges(buckets.count(), 1, [&](int64_t first, int64_t end) {
-      for (int64_t i = first; i < end; ++i) buckets.sort(i, keys + buckets.start(i));
+  if (const std::optional<Buckets> buckets = first_of_two_passes(context, plan)) {
+    context.parallel_for_ranges(buckets->count(), 1, [&](int64_t first, int64_t end) {
+      for (int64_t i = first; i < end; ++i) buckets->sort(i, keys + buckets->start(i));
     });
   } else {
     for_each_block(context, plan, [&](int64_t begin, int size) {
