@@ -160,6 +160,7 @@ def dense(body):
 @pytest.mark.parametrize(
     "body",
     [
+        f"{GEMM} y = Neg(g)",
         f"{GEMM} y = Relu(g)",
         f"{GEMM} y = Add(x, g)",
         f"{GEMM} s = Add(g, x)  y = Relu(s)",
@@ -177,12 +178,8 @@ def test_bias_residual_and_relu_become_one_node(body):
 @pytest.mark.parametrize(
     "body",
     [
-        f"{GEMM} y = Neg(g)",
         f"{GEMM} y = Sigmoid(g)",
-        "p = MatMul(h, w)  y = Add(p, b)",
-        f"{GEMM} y = Add(g, row)",
-        f"{GEMM} y = Add(g, g)",
-        f"{GEMM} r = Relu(g)  y = Mul(g, r)",
+        "p = MatMul(h, w)  g = Add(p, b)  y = Tanh(g)",
         "g = Gemm<beta = 2.0>(h, w, b)  y = Relu(g)",
         "g = Gemm(h, w, x)  y = Relu(g)",
     ],
@@ -191,9 +188,19 @@ def test_gemm_keeps_its_bias(body):
     assert "BiasAdd" not in check(dense(body), *samples())[1].operators
 
 
-def test_residual_after_a_relu_stays_after_it():
-    counts = op_counts(check(dense(f"{GEMM} r = Relu(g)  y = Add(r, x)"), *samples())[0])
-    assert (counts["*BiasAdd"], counts["Add"]) == (1, 1)
+@pytest.mark.parametrize(
+    ("body", "left"),
+    [
+        ("r = Relu(g)  y = Add(r, x)", "Add"),
+        ("s = Add(g, x)  y = Add(s, x)", "Add"),
+        ("y = Add(g, row)", "Add"),
+        ("y = Add(g, g)", "Add"),
+        ("r = Relu(g)  y = Mul(g, r)", "Relu"),
+    ],
+)
+def test_what_bias_add_cannot_take_on_stays_after_it(body, left):
+    counts = op_counts(check(dense(f"{GEMM} {body}"), *samples())[0])
+    assert (counts["*BiasAdd"], counts[left]) == (1, 1)
 
 
 def test_gemm_with_few_rows_keeps_the_runtimes_fusion():

@@ -1,7 +1,7 @@
 """A layer's bias, residual and Relu become one pass, in place and on all threads.
 
 Gemm fills its output with the bias on one thread before it multiplies, and the Relu that the
-runtime merges into it is another pass. A bias with nothing after it is as quick in the Gemm.
+runtime merges into it is another pass.
 """
 
 from __future__ import annotations
@@ -17,44 +17,47 @@ TITLE = "Bias, residual and Relu of a layer"
 # Each limit is where the rule stopped paying in measurements.
 _NARROWEST = 16
 _FEWEST_ELEMENTS = 32 << 10
+_FUSED_WITH_GEMM = frozenset(
+    ["Clip", "HardSigmoid", "LeakyRelu", "Sigmoid", "Softsign", "Tanh", "ThresholdedRelu"]
+)
 
 
-def _pays(rows: Term, bias: Term) -> bool:
+def _pays(rows: Term, bias: Term, total: Term) -> bool:
     if rows.dtype != DataType.FLOAT or len(rows.shape or ()) != 2 or bias.shape != rows.dims[1:]:
+        return False
+    readers = {node.op_type for node in total.value.consumers()}
+    if rows.op in ("Gemm", "MatMul") and readers & _FUSED_WITH_GEMM:
         return False
     width, is_small = rows.dims[1], is_below(product(rows.dims), _FEWEST_ELEMENTS)
     return isinstance(width, int) and width >= _NARROWEST and not is_small
 
 
-def _addends(editor: Editor, layer: Term, reader: Term) -> list[Term]:
-    """The inputs of a BiasAdd that gives `layer`, if that can take on the work of `reader`."""
-    if layer.op not in ("Add", "BiasAdd", "Gemm") or not editor.is_private([layer], reader):
-        return []
-    if layer.op == "BiasAdd":
-        return list(layer.inputs) if layer.get("activation", "none") == "none" else []
-    if layer.op == "Add":
-        orders = [list(layer.inputs), list(layer.inputs[::-1])]
-        return next((x for x in orders if x[0].op == "MatMul" and _pays(*x)), [])
-    if layer.get("beta", 1) != 1 or not _pays(layer, layer[2]):
-        return []
-    return [editor.op("Gemm", layer[0], layer[1], **layer.attributes), layer[2]]
+def _can_take_on(editor: Editor, term: Term, reader: Term) -> bool:
+    """Whether `term` is a BiasAdd that can also do the work of `reader`."""
+    is_plain = term.op == "BiasAdd" and term.get("activation", "none") == "none"
+    return is_plain and editor.is_private([term], reader)
+
+
+@rule(TITLE, "Gemm", Stage.STREAMLINE)
+def bias_of_gemm(editor: Editor, term: Term) -> Term | None:
+    if term.get("beta", 1) != 1 or not _pays(term, term[2], term):
+        return None
+    return editor.ours("BiasAdd", editor.op("Gemm", term[0], term[1], **term.attributes), term[2])
 
 
 @rule(TITLE, "Add", Stage.STREAMLINE)
 def bias_or_residual(editor: Editor, term: Term) -> Term | None:
     for layer, addend in (term.inputs, term.inputs[::-1]):
-        # The runtime makes a Gemm of a MatMul and its bias.
-        if layer.op != "MatMul" and _pays(layer, addend):
+        if _pays(layer, addend, term):
             return editor.ours("BiasAdd", layer, addend)
-        is_residual = (
-            addend is not layer and addend.shape is not None and addend.shape == layer.shape
-        )
-        if is_residual and len(addends := _addends(editor, layer, term)) == 2:
-            return editor.ours("BiasAdd", *addends, addend)
+        fits = addend is not layer and addend.shape is not None and addend.shape == layer.shape
+        if fits and not layer[2] and _can_take_on(editor, layer, term):
+            return editor.ours("BiasAdd", layer[0], layer[1], addend)
     return None
 
 
 @rule(TITLE, "Relu", Stage.STREAMLINE)
 def relu(editor: Editor, term: Term) -> Term | None:
-    addends = _addends(editor, term[0], term)
-    return editor.ours("BiasAdd", *addends, activation="relu") if addends else None
+    if not _can_take_on(editor, term[0], term):
+        return None
+    return editor.ours("BiasAdd", *term[0].inputs, activation="relu")
