@@ -63,7 +63,7 @@ def look_up(table, name):
 def float32_operators(name):
     """The gated and attention layers also add two lookups of narrow rows. Wide ones have biases."""
     lookups = ["ScatterReduce", "SegmentReduce"] * ("gat" in name)
-    biases = ["BiasAdd"] * look_up({"schnet": 4, "gin": 2, "sage|film": 1, "": 0}, name)
+    biases = ["BiasAdd"] * look_up({"schnet_legacy": 4, "gin": 2, "sage|film": 1, "": 0}, name)
     return Counter(look_up(OPERATORS, name)) + Counter(lookups + biases)
 
 

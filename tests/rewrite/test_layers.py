@@ -42,7 +42,7 @@ def stacked(depth, **options):
 
 
 @pytest.mark.parametrize(
-    ("width", "depth", "sorts"), [(32, 1, 0), (32, 2, 1), (16, 2, 0), (16, 6, 1), (4, 10, 0)]
+    ("width", "depth", "sorts"), [(32, 1, 0), (32, 2, 1), (16, 2, 0), (16, 8, 1), (4, 10, 0)]
 )
 def test_edges_are_sorted_once_where_enough_layers_are_wide_enough(width, depth, sorts):
     _, report = check(network(stacked(depth), width), *samples(width))

@@ -17,7 +17,7 @@ from ort_ext.rewrite.rules.views import gathered_rows
 
 TITLE = "Sort of edges that several reductions share"
 # What sorted ids save a reduction with rows of at least so many bytes, in sorts, as measured.
-_SAVINGS = {128: 1.0, 64: 0.4}
+_SAVINGS = {128: 1.0, 64: 0.25}
 _WORTHWHILE = 2
 _FEWEST_EDGES = 1024
 
