@@ -14,7 +14,8 @@ constexpr int64_t kMaxTasks = 128;
 // Tasks are even in messages, so they would share the work on many empty rows badly. Those are then
 // all written first.
 bool is_mostly_empty(const SegmentPlan& plan, const Order& order) {
-  return plan.segments.count > (should_stream(plan) ? 8 : 2) * order.count();
+  const bool is_dear_twice = should_stream(plan) || plan.messages.width * size_of(plan.type) > 4 * kCacheLine;
+return plan.segments.count > (is_dear_twice ? 8 : 2) * order.count();
 }
 
 // A loop that stops at an index may only have met a negative one.
@@ -176,7 +177,7 @@ bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void*
   std::vector<Task> tasks;
   if (!order.split(run_task_size(order, width), tasks)) return false;
   if (is_mostly_empty(plan, order)) {
-    context.parallel_for_ranges(plan.segments.count, divide_up(kTaskElements, width),
+    context.parallel_for_ranges(plan.segments.count, divide_up(4 * kTaskElements, width),
                                 [&](int64_t first, int64_t end) {
                                   Writer<T, Reducer>(plan, out).write_empty(first, end, {0, width});
                                 });

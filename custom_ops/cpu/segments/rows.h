@@ -12,8 +12,8 @@ inline constexpr int kBufferElements = 4096;
 // Less work than this is not worth waking a thread.
 inline constexpr int64_t kTaskElements = 32 << 10;
 
-// How many messages that is. Each costs a few elements' worth besides its row.
-inline int64_t fewest_task_messages(int64_t width) { return kTaskElements / (width + 4); }
+// How many messages that is. A message has a cost of its own, and its elements go by in vectors.
+inline int64_t fewest_task_messages(int64_t width) { return kTaskElements / (width / 2 + 4); }
 
 struct Columns {
   int64_t begin, count;
