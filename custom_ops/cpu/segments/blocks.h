@@ -74,11 +74,12 @@ struct Sources {
   void find(const SegmentPlan& plan, int64_t begin, int count);
   void find(const SegmentPlan& plan, std::span<const Key> keys, int count);
 
-  // Where to prefetch message i + kAhead from: consecutive rows are fetched from further ahead.
-  const void* data_ahead(int64_t row_bytes) const {
-    constexpr int64_t kStreamAhead = 8 << 10;
+  // Stands for `data` where a loop prefetches `lead` messages ahead. For consecutive rows it makes
+  // that a fixed distance, which measured best.
+  const void* data_ahead(int64_t row_bytes, int64_t lead = kAhead) const {
+    constexpr int64_t kStreamAhead = 6 << 10;
     return offset_by(data,
-                     is_contiguous ? std::max<int64_t>(kStreamAhead - kAhead * row_bytes, 0) : 0);
+                     is_contiguous ? std::max(kStreamAhead, 2 * row_bytes) - lead * row_bytes : 0);
   }
 };
 

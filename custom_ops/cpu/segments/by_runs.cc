@@ -14,8 +14,9 @@ constexpr int64_t kMaxTasks = 128;
 // Tasks are even in messages, so they would share the work on many empty rows badly. Those are then
 // all written first.
 bool is_mostly_empty(const SegmentPlan& plan, const Order& order) {
-  const bool is_dear_twice = should_stream(plan) || plan.messages.width * size_of(plan.type) > 4 * kCacheLine;
-return plan.segments.count > (is_dear_twice ? 8 : 2) * order.count();
+  const bool is_dear_twice =
+      should_stream(plan) || plan.messages.width * size_of(plan.type) > 4 * kCacheLine;
+  return plan.segments.count > (is_dear_twice ? 8 : 2) * order.count();
 }
 
 // A loop that stops at an index may only have met a negative one.

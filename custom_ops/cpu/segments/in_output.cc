@@ -20,7 +20,7 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
   const int64_t lead = std::clamp<int64_t>(4096 / row_bytes, 2, kAhead);
   const T* data = static_cast<const T*>(sources.data);
   const T* weights = static_cast<const T*>(messages.weighted ? sources.weights : nullptr);
-  const void* ahead = sources.data_ahead(row_bytes);
+  const void* ahead = sources.data_ahead(row_bytes, lead);
   const uint64_t *rows = sources.rows.values, *weight_rows = sources.weight_rows.values;
   const uint64_t *segments = ids.values, row_limit = sources.rows.limit, id_limit = ids.limit;
   int64_t i = begin;

@@ -60,7 +60,7 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
   const int64_t weight_count =
       kWeighting == Weighting::kPerHead ? job.messages.weights_per_message : 1;
   const T* data = static_cast<const T*>(job.sources.data);
-  const void* ahead = job.sources.data_ahead(row_bytes);
+  const void* ahead = job.sources.data_ahead(row_bytes, lead);
   const T* weights = static_cast<const T*>(job.sources.weights);
   const uint64_t *rows = job.sources.rows.values, *slots = job.slots.values;
   const uint64_t* weight_rows = job.sources.weight_rows.values;

@@ -57,7 +57,7 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
 
   const int64_t weight_bytes = (kExact ? 1 : messages.weights_per_message) * sizeof(T);
   const T* data = static_cast<const T*>(block.data) + tile.begin;
-  const void* ahead = offset_by(block.data_ahead(row_bytes), tile.begin * sizeof(T));
+  const void* ahead = offset_by(block.data_ahead(row_bytes, kLead), tile.begin * sizeof(T));
   const T* weights = static_cast<const T*>(block.weights);
   int64_t weight_of[kVectors] = {};
   if constexpr (kWeighting == Weighting::kPerHead) {
