@@ -47,14 +47,18 @@ struct Scatter {
 };
 
 // Takes messages [begin, end), and returns where it stopped: at the end, or at a value past its
-// limit. With kOneVector, the stride is V's lanes. A whole vector is stored at the end of a row,
-// since a masked store could not be forwarded to the next load.
-template <class T, class Reducer, class V, bool kOneVector, Weighting kWeighting>
+// limit. kVectors is 1 for a row that fits V, more for one of exactly so many, and 0 for any width.
+// A whole vector is stored at the end of a row, since a masked store could not be forwarded to the
+// next load.
+template <class T, class Reducer, class V, int kVectors, Weighting kWeighting>
 HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin, int64_t end) {
   using Number = Compute<T>;
-  constexpr bool kWeighted = kWeighting != Weighting::kNone;
-  const int64_t width = V::kLanes == 1 ? 1 : job.messages.width, row_bytes = width * sizeof(T);
-  const int64_t stride = kOneVector ? V::kLanes : job.stride;
+  constexpr bool kOneVector = kVectors == 1, kWeighted = kWeighting != Weighting::kNone;
+  const int64_t width = V::kLanes == 1 ? 1
+                        : kVectors > 1 ? kVectors * V::kLanes
+                                       : job.messages.width;
+  const int64_t row_bytes = width * sizeof(T);
+  const int64_t stride = kVectors > 0 ? kVectors * V::kLanes : job.stride;
   const int64_t whole = kOneVector ? 0 : width / V::kLanes * V::kLanes, rest = width - whole;
   const int64_t lead = kOneVector ? kAhead : std::clamp<int64_t>(8192 / row_bytes, 4, kAhead);
   const int64_t weight_count =
@@ -140,21 +144,29 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
   return i;
 }
 
-template <class T, class Reducer, int kLanes = 1>
-auto scatter_loop(const Messages& messages, int64_t stride) {
-  using Wide = VectorOf<T>;
-  using V = VectorOf<T, kLanes>;
-  constexpr bool kOneVector = kLanes <= Wide::kLanes;
-  if constexpr (kOneVector) {
-    if (stride > kLanes) return scatter_loop<T, Reducer, 2 * kLanes>(messages, stride);
-  }
-  if (!messages.weighted) return &scatter_rows<T, Reducer, V, kOneVector, Weighting::kNone>;
+template <class T, class Reducer, class V, int kVectors>
+auto scatter_loop_for_weights(const Messages& messages) {
+  if (!messages.weighted) return &scatter_rows<T, Reducer, V, kVectors, Weighting::kNone>;
   if constexpr (kIsFloatSum<T, Reducer>) {
     if (messages.weights_per_message == 1) {
-      return &scatter_rows<T, Reducer, V, kOneVector, Weighting::kPerMessage>;
+      return &scatter_rows<T, Reducer, V, kVectors, Weighting::kPerMessage>;
     }
   }
-  return &scatter_rows<T, Reducer, Wide, false, Weighting::kPerHead>;
+  return &scatter_rows<T, Reducer, VectorOf<T>, 0, Weighting::kPerHead>;
+}
+
+template <class T, class Reducer, int kLanes = 1>
+auto scatter_loop(const Messages& messages, int64_t stride) {
+  using V = VectorOf<T, kLanes>;
+  if (stride <= kLanes) return scatter_loop_for_weights<T, Reducer, V, 1>(messages);
+  if constexpr (kLanes < VectorOf<T>::kLanes) {
+    return scatter_loop<T, Reducer, 2 * kLanes>(messages, stride);
+  } else {
+    if constexpr (kIsFloatSum<T, Reducer>) {
+      if (messages.width == 2 * kLanes) return scatter_loop_for_weights<T, Reducer, V, 2>(messages);
+    }
+    return scatter_loop_for_weights<T, Reducer, V, 0>(messages);
+  }
 }
 
 ORT_EXT_END_ISA
