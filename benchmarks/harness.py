@@ -16,6 +16,7 @@ Run = Callable[[], Any]
 
 IDLE_SECONDS = 0.02
 """Long enough for the last contestant's threads to stop spinning."""
+MORE_ROUNDS = 2
 OVERHEAD_BOUND = 50e-6
 """Below this, a call's fixed cost hides the ratio, and the goal is to be ahead or at the floor."""
 
@@ -40,8 +41,8 @@ class Contest:
     """The ratio to the fastest peer that meets the goal; 1.15 times the floor meets it too."""
     tolerance: float = 1e-4
     """A peer further from our result than this, relative to the largest value, is not timed."""
-    budget: float = 0.05
-    """Seconds for each contestant."""
+    budget: float = 0.025
+    """Seconds for each contestant in each round."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,12 @@ class Result:
             return False
         is_tiny = min(self.peers.values()) < OVERHEAD_BOUND
         return self.ratio >= (min(1.0, self.goal) if is_tiny else self.goal)
+
+
+@dataclass(order=True)
+class _Timed:
+    seconds: float
+    run: Run = field(compare=False)
 
 
 def median_seconds(run: Run, budget: float = 0.05) -> float:
@@ -126,8 +133,13 @@ def measure(case: Case, settings: Settings) -> Result:
     contest = case.set_up()
     expected = _sample(contest.ours())
     result = Result(case.group, case.name, settings.threads, 0.0, contest.goal)
-    result.ours = median_seconds(contest.ours, contest.budget)
-    result.floor = min(map(median_seconds, contest.floors), default=None)
+
+    def timed(run: Run) -> _Timed:
+        return _Timed(median_seconds(run, contest.budget), run)
+
+    ours = timed(contest.ours)
+    floor = min(map(timed, contest.floors), default=None)
+    fastest = None
     for name, set_up in contest.peers.items():
         if name.partition(" (")[0] not in settings.peers:
             continue
@@ -137,9 +149,20 @@ def measure(case: Case, settings: Settings) -> Result:
         except Exception as error:  # A peer that lacks the type or the operator.
             problem = f"failed: {str(error).strip().splitlines()[0][:80]}"
         if problem is None:
-            result.peers[name] = median_seconds(run, contest.budget)
+            peer = timed(run)
+            result.peers[name] = peer.seconds
+            fastest = min(fastest or peer, peer)
         else:
             result.left_out[name] = problem
+
+    # A shared machine's speed drifts, so those who decide the ratio take turns.
+    finalists = [finalist for finalist in (ours, floor, fastest) if finalist]
+    rounds = [[timed(finalist.run).seconds for finalist in finalists] for _ in range(MORE_ROUNDS)]
+    for finalist, *times in zip(finalists, *rounds, strict=True):
+        finalist.seconds = statistics.median([finalist.seconds, *times])
+    result.ours, result.floor = ours.seconds, floor.seconds if floor else None
+    if fastest and result.fastest_peer:
+        result.peers[result.fastest_peer] = fastest.seconds
     if result.left_out and not result.peers:
         print(f"No peer confirms {case.name}: {result.left_out}", file=sys.stderr)
     return result
