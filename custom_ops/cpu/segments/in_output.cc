@@ -6,8 +6,9 @@ ORT_EXT_BEGIN_ISA
 namespace {
 
 constexpr int64_t kMaxSlices = 16;  // Each owner reads every id.
-constexpr int64_t kMaxChain =
-    16 << 10;  // A longer segment would hold up one thread, and its sum would drift.
+
+// A longer segment would hold up one thread, and its sum would drift.
+constexpr int64_t kMaxChain = 16 << 10;
 
 // Returns where it stopped: at `end`, or at a value past its limit. Messages of segment `dropped`
 // are skipped. It prefetches `per_message` bytes of `upcoming` for each.
@@ -41,8 +42,8 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
     prefetch(upcoming, i * per_message);
     const T* row = data + index * width;
     T* to = out + segment * width;
-    const void *next_row = offset_by(ahead, rows[i + lead] * row_bytes),
-               *next_to = offset_by(out, segments[i + lead] * row_bytes);
+    const void* next_row = offset_by(ahead, rows[i + lead] * row_bytes);
+    const void* next_to = offset_by(out, segments[i + lead] * row_bytes);
     const auto fetch = [&](int64_t byte) {
       prefetch(next_to, byte);
       if (kMayBeWide) prefetch(next_row, byte);
@@ -90,12 +91,11 @@ class OutputReducer {
       const auto start = [&](int64_t slice) { return segments * slice / slices; };
       int64_t end = first;
       for (; end < slices && !taken[end].exchange(true); ++end) {
-        Writer<T, Reducer>(plan_, out_)
-            .write_empty(start(end), start(end + 1), {0, plan_.messages.width});
+        const Writer<T, Reducer> writer(plan_, out_);
+        writer.write_empty(start(end), start(end + 1), {0, plan_.messages.width});
       }
-
-      return end == first ||
-             (end - first == slices ? add_all() : add_own(start(first), start(end)));
+      if (end == first) return true;
+      return end - first == slices ? add_all() : add_own(start(first), start(end));
     });
   }
 

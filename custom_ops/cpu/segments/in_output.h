@@ -1,6 +1,6 @@
-// The strategy for unsorted ids that are spread thin over a large output. Grouping the messages
-// would cost more than adding each straight to its row. Each thread owns a range of the rows, and
-// picks its messages from all.
+// The strategy for unsorted ids where tables would be too large, and grouping the messages would
+// cost more than adding each straight to its row. Each thread owns a range of the rows, and picks
+// its messages from all.
 #pragma once
 
 #include "cpu/segments/indices.h"

@@ -71,10 +71,11 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
   const uint64_t row_limit = job.sources.rows.limit, slot_limit = job.slots.limit;
   Number* const totals = job.totals;
   const auto lookup = [&]() HWY_ATTR {
-    if constexpr (kWeighting == Weighting::kPerHead)
+    if constexpr (kWeighting == Weighting::kPerHead) {
       return HeadLookup<V>(job.messages);
-    else
+    } else {
       return 0;
+    }
   }();
   const auto in_row = V::first(rest);
   const V padding =
@@ -88,8 +89,9 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
     const void* next_row = offset_by(ahead, rows[i + lead] * row_bytes);
     const Number* next_to = offset_by(totals, slots[i + lead] * stride * sizeof(Number));
     const T* own = kWeighted ? weights + weight_rows[i] * weight_count : weights;
-    if (kWeighted && prefetches)
+    if (kWeighted && prefetches) {
       prefetch(weights, weight_rows[i + lead] * weight_count * sizeof(T));
+    }
     const auto weight_at = [&](int64_t at) HWY_ATTR {
       if constexpr (kWeighting == Weighting::kPerHead) {
         return lookup.weights(own, at);
@@ -106,8 +108,9 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
     }
     if (prefetches && V::kLanes > 4) prefetch(next_row, stride * sizeof(T) - 1);
     if (kOneVector || rest > 0) {
-      if (prefetches)
+      if (prefetches) {
         prefetch(next_row, whole * sizeof(T)), prefetch(next_to, whole * sizeof(Number));
+      }
       const auto part = V::kLanes == 1 ? load<V>(row) : load_first_or(padding, row + whole, rest);
       const V x = !kWeighted       ? part
                   : V::kLanes == 1 ? part * weight_at(0)

@@ -41,8 +41,10 @@ HWY_NOINLINE void unpack(const Number* rows, int64_t count, RowLayout layout, Nu
                          Number* __restrict totals, Number* __restrict counts) {
   const auto count_from = [=](Number lane) { return untouched == 0 ? lane : Number(lane == 0); };
   if (layout.width == 1) {
-    for (int64_t i = 0; i < count; ++i)
-      totals[i] = rows[2 * i], counts[i] = count_from(rows[2 * i + 1]);
+    for (int64_t i = 0; i < count; ++i) {
+      totals[i] = rows[2 * i];
+      counts[i] = count_from(rows[2 * i + 1]);
+    }
     return;
   }
   layout.width <= 4 ? remove_padding<VectorOf<Number, 4>>(rows, count, layout, totals)
@@ -68,11 +70,11 @@ template <class T, class Reducer>
 bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& sources,
              IndexBlock& slots, int count) {
   const int64_t spare = table.rows;
-  // Negative ids could hide a hot row, but a block with many has one near its start or its end.
-  if ((slots.values[0] >= slots.limit || slots.values[count - 1] >= slots.limit) &&
-      !slots.check()) {
-    return false;
-  }
+  // The hot row may go by a negative id, as the dropped messages' does.
+  using Slots = VectorOf<uint64_t>;
+  const bool has_negatives =
+      any(load<Slots>(slots.values) > Slots(slots.limit)) || slots.values[count - 1] > slots.limit;
+  if (has_negatives && !slots.check()) return false;
   const bool is_hot = find_hot_row(slots.values, count, table.rows, table.hot_row);
   if (is_hot) {
     if (!slots.check()) return false;
@@ -84,9 +86,9 @@ bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& source
   const int64_t near_bytes = table.stride == 1 ? 16 << 20 : 2 << 20;
   const bool is_far = table.rows * table.bytes > near_bytes ||
                       ((!sources.is_contiguous || table.width > 4) && data_bytes > near_bytes);
-  const Scatter<Compute<T>> job = {messages,     sources,      slots,
-                                   table.totals, table.stride, table.counts == Counts::kInLane,
-                                   is_far};
+  const bool in_lane = table.counts == Counts::kInLane;
+  const Scatter<Compute<T>> job = {messages,     sources, slots, table.totals,
+                                   table.stride, in_lane, is_far};
   const auto loop = scatter_loop<T, Reducer>(messages, table.stride);
   for (int64_t done = loop(job, 0, count); done < count; done = loop(job, done, count)) {
     if (!slots.check() || !sources.rows.check()) return false;
@@ -117,7 +119,7 @@ void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& tabl
     writer.write_elements((first_segment + first) * width, (end - first) * width, table.row(first),
                           nullptr);
   } else if (width < kLanes) {
-    constexpr int64_t kRows = kBufferElements / 16;
+    constexpr int64_t kRows = kBufferElements / kLanes;
     for (; first < end; first += kRows) {
       const int64_t rows = std::min(kRows, end - first);
       alignas(kCacheLine) Number totals[kBufferElements], counts[kRows];
