@@ -143,6 +143,7 @@ class RunReducer {
       write_gaps_ahead(block, columns);
       batch.out = writer_.out();
       batch.averages = plan_.finish.divides();
+      if (plan_.finish.start == Start::kBase) batch.base = static_cast<const T*>(plan_.base);
     } else {
       batch.stride = stride;
     }
@@ -159,7 +160,8 @@ class RunReducer {
   // Only padding can leave a run with no messages.
   bool tiles_can_finish() const {
     const Finish how = plan_.finish;
-    if (how.start != Start::kNothing || writer_.streams()) return false;
+    if (writer_.streams() || how.start == Start::kExtreme) return false;
+    if (how.start == Start::kBase) return !how.divides();
     if (how.divides()) return how.reduction == Reduction::kMean && !std::is_integral_v<T>;
     return !how.needs_count() || plan_.messages.padding_row < 0;
   }

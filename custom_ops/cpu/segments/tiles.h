@@ -7,8 +7,8 @@
 ORT_EXT_BEGIN_ISA
 
 // Runs [first, first + count) of a block. Run first + i goes to totals + i * stride, which stands
-// for `columns.begin`; or, where finishing takes no more than a division, straight to its row of
-// `out`.
+// for `columns.begin`; or, where finishing takes no more than a division or the base, straight to
+// its row of `out`.
 template <class T>
 struct Batch {
   const Block& block;
@@ -18,6 +18,7 @@ struct Batch {
   int64_t stride = 0;
   T* out = nullptr;
   bool averages = false;
+  const T* base = nullptr;  // If set, its row is combined with a run's totals.
 };
 
 // Reduces up to kVectors vectors of columns. One vector may be partial. More are taken as two
@@ -30,6 +31,7 @@ template <class T, class Reducer, Weighting kWeighting, int kVectors, bool kExac
 HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, Columns tile) {
   using V = VectorOf<T>;
   constexpr int kVectorBytes = V::kLanes * sizeof(T), kFirstHalf = (kVectors + 1) / 2;
+  constexpr int kBaseLead = 4;
   constexpr int kLead = std::min(8192 / (kVectors * kVectorBytes), kAhead);
   if constexpr (kExact) tile = {0, kVectors * V::kLanes};
   const Block& block = batch.block;
@@ -99,6 +101,12 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
       }
     }
 
+    if (batch.base) {
+      const T* row = offset_by(batch.base + tile.begin, block.segment[run] * row_bytes);
+      fetch(offset_by(row, kBaseLead * row_bytes));
+#pragma GCC unroll 16
+      for (int k = 0; k < kVectors; ++k) totals[k] = Reducer::combine(read(row, k), totals[k]);
+    }
     if constexpr (std::is_same_v<Reducer, Sum> && !kIsInteger<V>) {
       if (batch.averages) {
         const V count(block.count(run));
