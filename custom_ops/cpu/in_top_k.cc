@@ -10,8 +10,9 @@ constexpr int64_t kTaskScores = 32 << 10;
 constexpr int64_t kRowOverhead = 64;  // What starting a row costs, in scores.
 constexpr int64_t kRowsAhead = 8;
 
-template <class T>
-bool is_hit(const T* scores, int64_t classes, int64_t target, int64_t k) {
+// Reading stops, with a void answer, once `may_read` is false.
+template <class T, class MayRead>
+bool is_hit(const T* scores, int64_t classes, int64_t target, int64_t k, MayRead& may_read) {
   using V = VectorOf<T>;
   if (target < 0 || target >= classes) return false;
   const V bar = broadcast<V>(scores[target]);
@@ -24,13 +25,14 @@ bool is_hit(const T* scores, int64_t classes, int64_t target, int64_t k) {
       above += (score > bar).count();
       poison = mul_add(score, V(0), poison);
     });
-    if (above >= k || any(is_nan(poison))) return false;
+    if (!may_read(stretch) || above >= k || any(is_nan(poison))) return false;
   }
   return true;
 }
 
-template <class T>
-void find_hits(const InTopKPlan plan, int64_t begin, int64_t end, bool* hits) {
+// Returns the first row that is left. may_read(n) is asked for each n scores.
+template <class T, class MayRead>
+int64_t find_hits(const InTopKPlan plan, int64_t begin, int64_t end, bool* hits, MayRead may_read) {
   const auto* scores = static_cast<const T*>(plan.predictions);
   for (int64_t row = begin; row < end; ++row) {
     if (const int64_t next = row + kRowsAhead; next < end) {
@@ -38,8 +40,11 @@ void find_hits(const InTopKPlan plan, int64_t begin, int64_t end, bool* hits) {
       prefetch(ahead), prefetch(ahead, kCacheLine);
       prefetch(ahead + std::clamp<int64_t>(plan.targets[next], 0, plan.classes));
     }
-    hits[row] = is_hit(scores + row * plan.classes, plan.classes, plan.targets[row], plan.k);
+    hits[row] =
+        is_hit(scores + row * plan.classes, plan.classes, plan.targets[row], plan.k, may_read);
+    if (!may_read(0)) return row;
   }
+  return end;
 }
 
 }  // namespace
@@ -50,8 +55,12 @@ void in_top_k(Context& context) {
   if (plan.rows == 0) return;
   const int64_t rows_per_task = divide_up(kTaskScores, plan.classes + kRowOverhead);
   FloatTypes::visit(context.input(0).type, [&]<class T>(T) {
-    context.parallel_for_ranges(plan.rows, rows_per_task, [&](int64_t begin, int64_t end) {
-      find_hits<T>(plan, begin, end, hits);
+    // A few rows that miss early, however long, are done before another thread would wake.
+    const bool is_few = plan.rows < kTaskScores / kRowOverhead;
+    const auto one_task = [left = kTaskScores](int64_t n) mutable { return (left -= n) >= 0; };
+    const int64_t done = is_few ? find_hits<T>(plan, 0, plan.rows, hits, one_task) : 0;
+    context.parallel_for_ranges(plan.rows - done, rows_per_task, [&](int64_t begin, int64_t end) {
+      find_hits<T>(plan, done + begin, done + end, hits, [](int64_t) { return true; });
     });
   });
 }

@@ -64,3 +64,11 @@ def test_wide_targets_and_k_are_not_cut_to_32_bits(backend):
 def test_large_batches(backend, dtype, shape):
     targets = np.random.default_rng(0).integers(0, shape[1], shape[0])
     Call("InTopK", normal(shape, dtype), targets, k=shape[1] // 2).check_on_threads(backend)
+
+
+def test_early_misses_and_hits_in_any_order_among_a_few_long_rows(backend):
+    scores = normal((12, 20_001), np.float32)
+    for first_hit in (0, 1, 7, 11, 12):
+        hits = (np.arange(12) >= first_hit) & (np.arange(12) != 9)
+        targets = np.where(hits, scores.argmax(1), scores.argmin(1))
+        assert backend("InTopK", scores, targets, k=5).tolist() == hits.tolist()
