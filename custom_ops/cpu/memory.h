@@ -61,6 +61,15 @@ HWY_INLINE void store(V v, T* to) {
   hn::StoreU(narrow<T>(v), CarrierTag<T, V>(), reinterpret_cast<Carrier<T>*>(to));
 }
 
+// GCC would otherwise load a vector again for each use, and an unaligned load is slow.
+template <class Vector>
+HWY_INLINE Vector in_register(Vector v) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(v.raw));
+#endif
+  return v;
+}
+
 // These touch only the first `count` elements, which must be no more than the lanes. The other
 // lanes load as 0. A CPU may still wait for every line under the vector, so prefetch them all.
 template <class V, class T>

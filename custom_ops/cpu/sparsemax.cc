@@ -8,7 +8,7 @@ ORT_EXT_BEGIN_ISA
 namespace {
 
 constexpr int64_t kTaskElements = 16 << 10;
-constexpr int64_t kShortRow = 32;  // Up to here, reducing across lanes would be most of the work.
+constexpr int64_t kShortRow = 16;  // Up to here, reducing across lanes would be most of the work.
 constexpr int64_t kTileRow = 256;  // The longest row that a tile on the stack holds.
 constexpr int64_t kMaxStridedTasks = 32;
 
@@ -27,6 +27,14 @@ class Rows {
   void run() const {
     if (length_ <= (inner_ == 1 ? kShortRow : kTileRow)) return run_tiles();
     if (inner_ > 1) return run_strided();
+    if constexpr (std::is_same_v<Function<T>, Projection<T>>) {
+      if (rows_ * 4 * kTaskElements <= length_) {  // Too few rows to share among threads.
+        for (int64_t at = 0; at < rows_ * length_; at += length_) {
+          Projection<T>::long_row(inputs_[0] + at, length_, out_ + at, &context_);
+        }
+        return;
+      }
+    }
     context_.parallel_for_ranges(
         rows_, divide_up(kTaskElements, length_), [&](int64_t begin, int64_t end) {
           Inputs at = inputs_;
@@ -127,6 +135,15 @@ class Rows {
     });
   }
 
+  static void transpose_square(const T* from, int64_t from_pitch, T* to, int64_t to_pitch) {
+    V square[kLanes];
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) square[i] = load<V>(from + i * from_pitch);
+    transpose(square);
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) store(square[i], to + i * to_pitch);
+  }
+
   // Long rows are copied out a group at a time, which uses all of each cache line.
   void run_strided() const {
     const int64_t groups = divide_up(rows_, kLanes), tasks = std::min(groups, kMaxStridedTasks);
@@ -137,19 +154,27 @@ class Rows {
       T* copies = scratch + task * kInputs * copy_size;
       for (int64_t index = groups * task / tasks; index < groups * (task + 1) / tasks; ++index) {
         const Group rows = group(index);
-        const auto for_each_element = [&](auto move) {
-          for (int64_t j = 0; j < length; ++j) {
+        const int64_t in_squares = rows.is_adjacent() ? length / kLanes * kLanes : 0;
+        const auto for_each_other = [&](auto move) {
+          for (int64_t j = in_squares; j < length; ++j) {
             for (int r = 0; r < rows.size; ++r) move(rows.starts[r] + j * inner, r * pitch + j);
           }
         };
-        for (size_t i = 0; i < kInputs; ++i) {
-          for_each_element([copy = copies + i * copy_size, from = inputs_[i]](
-                               int64_t there, int64_t here) { copy[here] = from[there]; });
-        }
         Inputs at;
-        for (size_t i = 0; i < kInputs; ++i) at[i] = copies + i * copy_size;
+        for (size_t i = 0; i < kInputs; ++i) {
+          T* copy = copies + i * copy_size;
+          const T* from = inputs_[i];
+          for (int64_t j = 0; j < in_squares; j += kLanes) {
+            transpose_square(from + rows.starts[0] + j * inner, inner, copy + j, pitch);
+          }
+          for_each_other([=](int64_t there, int64_t here) { copy[here] = from[there]; });
+          at[i] = copy;
+        }
         Function<T>::rows(at, rows.size, length, pitch, copies);
-        for_each_element(
+        for (int64_t j = 0; j < in_squares; j += kLanes) {
+          transpose_square(copies + j, pitch, out_ + rows.starts[0] + j * inner, inner);
+        }
+        for_each_other(
             [copies, to = out_](int64_t there, int64_t here) { to[there] = copies[here]; });
       }
     });

@@ -2,33 +2,10 @@
 // and a `tile` is whole vectors in which each lane is a row of its own.
 #pragma once
 
-#include "cpu/memory.h"
+#include "core/context.h"
+#include "cpu/sparsemax_search.h"
 
 ORT_EXT_BEGIN_ISA
-
-#include "math/sparsemax.inl"
-
-template <class Reducer, bool kOneRow, class V>
-HWY_INLINE V per_row(V v) {
-  return kOneRow ? across_lanes<Reducer>(v) : v;
-}
-
-// The sum of term(step) over the steps, with an error that does not grow with `size`.
-template <class V, class Term>
-HWY_INLINE V accurate_sum(int64_t size, Term term) {
-  constexpr int64_t kPlain = 8 * V::kLanes;
-  CompensatedSum<V> sum;
-  for (int64_t at = 0; at < size; at += kPlain) {
-    V part(0);
-    for_each_vector<V>(std::min(kPlain, size - at), [&](auto step) HWY_ATTR {
-      step.at += at;
-      part = part + term(step);
-    });
-    if (size <= kPlain) return part;
-    sum += part;
-  }
-  return sum.total;
-}
 
 // Writes a square of a tile: row(lane) gives the vector that goes down that lane.
 template <class V, class Row>
@@ -48,127 +25,141 @@ class Projection {
   using V = VectorOf<T>;
   static constexpr size_t kInputs = 1;
 
-  // One row's search is a chain of slow steps, on few scores. So rows are searched together, one
-  // to a lane, once each is down to its few candidates.
   static void rows(std::array<const T*, kInputs> inputs, int64_t count, int64_t length,
                    int64_t pitch, T* out) {
     const int64_t together = std::clamp<int64_t>(kGroupBytes / (length * sizeof(T)), 1, V::kLanes);
-    for (int64_t first = 0; first < count; first += together) {
-      const int64_t size = std::min(together, count - first);
-      const T* x = inputs[0] + first * pitch;
-      alignas(kCacheLine) Number kept[V::kLanes * kFew + kCandidates + V::kLanes];
-      Number tops[V::kLanes], starts[V::kLanes] = {};
-      int64_t counts[V::kLanes] = {};
-      for (int64_t r = 0; r < size; ++r) tops[r] = maximum<true>(x + r * pitch, length).lane0();
-      for (int64_t r = 0; r < size; ++r) {
-        V t(-1);
-        counts[r] = narrow_down(x + r * pitch, length, V(tops[r]), t, kept + r * kFew);
-        starts[r] = t.lane0();
-      }
-
-      alignas(kCacheLine) Number tile[kFew * V::kLanes];
-      const int64_t most = *std::ranges::max_element(counts);
-      for (int64_t at = 0; at < most; at += V::kLanes) {
-        const auto candidates = [&](int r) HWY_ATTR {
-          const auto used = V::first(std::max<int64_t>(counts[r] - at, 0));
-          return select(used, load<V>(kept + r * kFew + at), Maximum::identity<V>());
-        };
-        rows_to_tile<V>(candidates, tile + at * V::kLanes);
-      }
-      store(search_lanes(tile, most * V::kLanes, V(0), load<V>(starts)), starts);
-      for (int64_t r = 0; r < size; ++r) {
-        project(x + r * pitch, length, V(tops[r]), V(starts[r]), out + (first + r) * pitch);
-      }
+    for (int64_t r = 0; r < count; r += together) {
+      const T* x = inputs[0] + r * pitch;
+      together == 1 ? long_row(x, length, out + r * pitch, nullptr)
+                    : group(x, std::min(together, count - r), length, pitch, out + r * pitch);
     }
   }
 
   static void tile(std::array<const T*, kInputs> inputs, int64_t size, T* out) {
-    const V top = maximum<false>(inputs[0], size);
-    project(inputs[0], size, top, search_lanes(inputs[0], size, top, V(-1)), out);
+    const LaneThresholds<V> found(inputs[0], size);
+    project(inputs[0], size, found.top, found.t, out);
+  }
+
+  // Each chunk has leaders of its own, and only a chunk with too many high scores is read again.
+  // The chunks are shared among `threads`, unless that is null.
+  static void long_row(const T* x, int64_t length, T* out, Context* threads) {
+    const int64_t chunk = round_up(std::max(divide_up(length, kMaxChunks), kLeastChunk), V::kLanes);
+    const int64_t chunks = divide_up(length, chunk);
+    const auto size_of_chunk = [&](int64_t c) { return std::min(chunk, length - c * chunk); };
+    const auto for_each = [&](int64_t count, auto body) HWY_ATTR {
+      const auto range = [&](int64_t begin, int64_t end) HWY_ATTR {
+        for (int64_t i = begin; i < end; ++i) body(i);
+      };
+      threads ? threads->parallel_for_ranges(count, divide_up(kTaskScores, chunk), range)
+              : range(0, count);
+    };
+
+    alignas(kCacheLine) Number leaders[kMaxChunks * kKept];
+    for_each(chunks, [&](int64_t c) HWY_ATTR {
+      keep_leaders(x + c * chunk, size_of_chunk(c), leaders + c * kKept);
+    });
+    const V top =
+        usable_maximum(across_lanes<Maximum>(Leaders<V>(leaders, chunks * kKept).ranks[0]));
+    V t = search(V(-1), !is_nan(top), [&](V trial, auto) HWY_ATTR {
+      return over_all_lanes(measure(leaders, chunks * kKept, top, trial));
+    });
+
+    int64_t crowded[kMaxChunks], count = 0;
+    for (int64_t c = 0; c < chunks; ++c) {
+      if (!any(load<V>(leaders + (c + 1) * kKept - V::kLanes) - top > t)) continue;
+      crowded[count++] = c;
+      fill(leaders + c * kKept, kKept, -kInfinity<Number>);
+    }
+    t = search(t, V::first(count > 0 ? V::kLanes : 0), [&](V trial, auto) HWY_ATTR {
+      Excess<Number> parts[kMaxChunks];
+      for_each(count, [&](int64_t i) HWY_ATTR {
+        parts[i] = measure_row(x + crowded[i] * chunk, size_of_chunk(crowded[i]), top, trial);
+      });
+      Excess<V> whole = over_all_lanes(measure(leaders, chunks * kKept, top, trial));
+      CompensatedSum<V> total;
+      for (const Excess<Number>& part : std::span(parts, count)) {
+        total += V(part.total);
+        whole.count = whole.count + V(part.count);
+        whole.smallest = at_most(whole.smallest, V(part.smallest));
+      }
+      return Excess<V>{whole.total + total.total, whole.count, whole.smallest};
+    });
+    for_each(chunks, [&](int64_t c) HWY_ATTR {
+      project(x + c * chunk, size_of_chunk(c), top, t, out + c * chunk);
+    });
   }
 
  private:
-  static constexpr int64_t kFew = 48, kCandidates = 4096;
+  static constexpr int64_t kKept = kLeaders * V::kLanes;
   static constexpr int64_t kGroupBytes = 128 << 10;
+  static constexpr int64_t kLeastChunk = 256 * V::kLanes, kMaxChunks = 256, kTaskScores = 64 << 10;
+
+  // One row's search is a chain of slow steps, on few scores. So rows are searched together, one
+  // to a lane.
+  static void group(const T* x, int64_t count, int64_t length, int64_t pitch, T* out) {
+    alignas(kCacheLine) Number leaders[V::kLanes * kKept], tile[kKept * V::kLanes];
+    V sums[V::kLanes];
+    for (int64_t r = 0; r < count; ++r)
+      sums[r] = keep_leaders(x + r * pitch, length, leaders + r * kKept);
+    const int64_t kept = std::clamp<int64_t>(length, 1, kKept);
+    for (int64_t at = 0; at < kept; at += V::kLanes) {
+      rows_to_tile<V>(
+          [&](int64_t r)
+              HWY_ATTR { return load<V>(leaders + std::min(r, count - 1) * kKept + at); },
+          tile + at * V::kLanes);
+    }
+    const LaneThresholds<V> found(tile, kept * V::kLanes);
+
+    auto crowded = V::first(0);
+    for (int64_t i = kKept - V::kLanes; i < kKept && length > kKept; ++i) {
+      crowded = crowded | (load<V>(tile + i * V::kLanes) - found.top > found.t);
+    }
+    Number tops[V::kLanes], ts[V::kLanes];
+    store(found.top, tops);
+    V t = found.t;
+    if (any(crowded)) {
+      Number totals[V::kLanes] = {};
+      for (int64_t r = 0; r < count; ++r) totals[r] = across_lanes<Sum>(sums[r]).lane0();
+      t = at_least(t, below_mean(load<V>(totals), length, found.top));
+    }
+    t = search(t, crowded & V::first(count), [&](V trial, auto open) HWY_ATTR {
+      Number totals[V::kLanes] = {}, counts[V::kLanes] = {}, smallest[V::kLanes] = {};
+      store(trial, ts);
+      for (uint64_t rest = hn::BitsFromMask(typename V::Tag(), open.raw); rest; rest &= rest - 1) {
+        const int r = std::countr_zero(rest);
+        const Excess<Number> row = measure_row(x + r * pitch, length, V(tops[r]), V(ts[r]));
+        totals[r] = row.total, counts[r] = row.count, smallest[r] = row.smallest;
+      }
+      return Excess<V>{load<V>(totals), load<V>(counts), load<V>(smallest)};
+    });
+    store(t, ts);
+    for (int64_t r = 0; r < count; ++r) {
+      project(x + r * pitch, length, V(tops[r]), V(ts[r]), out + r * pitch);
+    }
+  }
+
+  HWY_INLINE static V keep_leaders(const T* x, int64_t size, Number* kept) {
+    const Leaders<V> leaders(x, size);
+    for (int i = 0; i < kLeaders; ++i) store(leaders.ranks[i], kept + i * V::kLanes);
+    return leaders.sum;
+  }
+
+  // The threshold if every score is in the support, less all that rounding can have added to `sum`.
+  // It is NaN if that has overflowed.
+  HWY_INLINE static V below_mean(V sum, int64_t length, V top) {
+    const V t = (sum - V(1)) / V(length) - top;
+    const V error = V((length / V::kLanes + 16) * std::numeric_limits<Number>::epsilon());
+    return t - (magnitude(top) + magnitude(t)) * error;
+  }
+
+  static Excess<Number> measure_row(const T* x, int64_t size, V top, V t) {
+    const Excess<V> excess = over_all_lanes(measure(x, size, top, t));
+    return {excess.total.lane0(), excess.count.lane0(), excess.smallest.lane0()};
+  }
 
   HWY_INLINE static void project(const T* x, int64_t size, V top, V t, T* y) {
     for_each_vector<V>(
         size, [&](auto step) HWY_ATTR { step.store(at_least(step.load(x) - top - t, V(0)), y); });
-  }
-
-  template <bool kOneRow>
-  HWY_INLINE static V maximum(const T* x, int64_t size) {
-    V top = Maximum::identity<V>();
-    auto nan = V::first(0);
-    int64_t at = 0;
-    for (; at + 2 * V::kLanes <= size; at += 2 * V::kLanes) {
-      const V a = load<V>(x + at), b = load<V>(x + at + V::kLanes);
-      top = at_least(top, at_least(a, b));
-      nan = nan | either_is_nan(a, b);
-    }
-    for_each_vector<V>(size - at, [&](auto step) HWY_ATTR {
-      const V a = step.load(x + at, top);
-      top = at_least(top, a);
-      nan = nan | is_nan(a);
-    });
-    top = select(nan, V(kInfinity<Number>), top);
-    return usable_maximum(kOneRow ? V(hn::MaxOfLanes(typename V::Tag(), top.raw)) : top);
-  }
-
-  template <bool kOneRow, class Score>
-  HWY_INLINE static Excess<V> measure(const Score* x, int64_t size, V top, V t) {
-    V count(0), smallest(1);
-    const V total = accurate_sum<V>(size, [&](auto step) HWY_ATTR {
-      const V excess = step.load(x, Maximum::identity<V>()) - top - t;
-      const auto above = excess > V(0);
-      count = select(above, count + V(1), count);
-      smallest = select(above, at_most(smallest, excess), smallest);
-      return select(above, excess, V(0));
-    });
-    return {per_row<Sum, kOneRow>(total), per_row<Sum, kOneRow>(count),
-            per_row<Minimum, kOneRow>(smallest)};
-  }
-
-  // Returns how many scores exceed t. They are in `kept`, shifted, if no more than kCandidates.
-  template <class Score>
-  HWY_INLINE static int64_t keep_above(const Score* x, int64_t size, V top, V t, Number* kept) {
-    int64_t count = 0;
-    for_each_vector<V>(size, [&](auto step) HWY_ATTR {
-      const V z = step.load(x, Maximum::identity<V>()) - top;
-      const auto above = z > t;
-      store(V(hn::Compress(z.raw, above.raw)), kept + std::min(count, kCandidates));
-      count += above.count();
-    });
-    return count;
-  }
-
-  // Raises t until at most kFew scores exceed it, and returns how many; or 0, if t is the answer.
-  HWY_INLINE static int64_t narrow_down(const T* x, int64_t size, V top, V& t, Number* kept) {
-    int64_t count = keep_above(x, size, top, t, kept);
-    if (count > kCandidates) {
-      for (bool fit = false; !fit;) {
-        const Excess<V> excess = measure<true>(x, size, top, t);
-        fit = excess.count.lane0() <= kCandidates;
-        if (any(advance_threshold(t, excess))) return 0;
-      }
-      count = keep_above(x, size, top, t, kept);
-    }
-    while (count > kFew) {
-      if (any(advance_threshold(t, measure<true>(kept, count, V(0), t)))) return 0;
-      count = keep_above(kept, count, V(0), t, kept);
-    }
-    return count;
-  }
-
-  // A lane with no score above its t keeps it.
-  HWY_INLINE static V search_lanes(const Number* x, int64_t size, V top, V t) {
-    for (auto done = V::first(0); done.count() < V::kLanes;) {
-      V next = t;
-      const auto now_done = advance_threshold(next, measure<false>(x, size, top, t));
-      t = select(done, t, next);
-      done = done | now_done;
-    }
-    return t;
   }
 };
 

@@ -34,6 +34,7 @@ struct Mask {
 
   HWY_INLINE Mask operator&(Mask other) const { return {hn::And(raw, other.raw)}; }
   HWY_INLINE Mask operator|(Mask other) const { return {hn::Or(raw, other.raw)}; }
+  HWY_INLINE Mask operator!() const { return {hn::Not(raw)}; }
   HWY_INLINE int count() const { return static_cast<int>(hn::CountTrue(D(), raw)); }
 };
 
@@ -77,6 +78,11 @@ HWY_INLINE Vec<D> select(Mask<D> condition, Vec<D> yes, Vec<D> no) {
 template <class D>
 HWY_INLINE bool any(Mask<D> condition) {
   return !hn::AllFalse(D(), condition.raw);
+}
+
+template <class D>
+HWY_INLINE bool all(Mask<D> condition) {
+  return hn::AllTrue(D(), condition.raw);
 }
 
 // x86's min and max return their second operand if either is NaN, which is what these promise.

@@ -29,6 +29,9 @@ def rows_of_every_kind(length, dtype):
         np.round(noise),  # ties
         np.where(noise < noise.max(), -0.999, 0),  # a crowd just inside the support
         np.where(noise >= np.median(noise), noise, -np.inf),
+        np.where(np.arange(length) % 16 == 0, noise / 50, -2),  # the support is in one lane
+        np.where(ramp < 0.1, noise / length, noise / 10 - 0.3),  # crowded only at the start
+        noise / length + 3,  # the mean is near the threshold, and rounds
         -(0.5 ** (ramp * 40)),  # few scores leave at each raising of the threshold
     ]
     return np.array(rows).astype(dtype)
@@ -59,6 +62,22 @@ def test_rows_of_every_kind(backend, axis, dtype):
 def test_long_rows(backend, dtype):
     for call in row_calls((40_003,), dtype, -1):
         call.check_on_threads(backend)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_one_row_shared_among_threads(backend, dtype):
+    for x in rows_of_every_kind(140_001, dtype):
+        Call("Sparsemax", x).check_on_threads(backend)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_long_row_is_spoilt_from_any_chunk(backend, value):
+    x = normal((4, 40_003), np.float32)
+    x[[0, 1, 2], [0, 20_000, -1]] = value
+    (y,) = Call("Sparsemax", x).check(backend)
+    assert np.isnan(y).sum(1).tolist() == [40_003] * 3 + [0]
 
 
 @lru_cache(1)
@@ -99,6 +118,19 @@ def test_same_bits_on_any_thread_count(backend, shape, axis):
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_long_rows_along_an_outer_axis(backend, dtype):
+    for call in axis_calls((2, 301, 37), 1, dtype):
+        call.check(backend)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_ties_whose_sum_overflows(backend, dtype):
+    top = float(ml_dtypes.finfo(dtype).max)
+    x = np.repeat(np.array([[top], [-top]], dtype), 128, axis=1)
+    assert np.all(backend("Sparsemax", x) == 1 / 128)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_huge_logits(backend, dtype):
     top = float(ml_dtypes.finfo(dtype).max)
     large = min(1e7, top)
@@ -125,7 +157,9 @@ def test_gradient_is_nan_wherever_an_input_is(backend, length):
     assert np.isnan(backend("SparsemaxGrad", dy, np.where(diagonal, np.nan, y))[diagonal]).all()
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((9, 5), 1), ((3, 300), 1), ((4, 6, 19), 1)])
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((9, 5), 1), ((3, 300), 1), ((1, 70_000), 1), ((4, 6, 19), 1)]
+)
 def test_in_place(backend, shape, axis):
     for call in axis_calls(shape, axis, np.float32):
         first, *rest = call.inputs
