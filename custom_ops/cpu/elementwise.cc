@@ -61,7 +61,12 @@ class Reader {
       return static_cast<const std::byte*>(operand_->data) + begin * element_size_;
     }
     if (period_ != 0) return buffer_ + begin % period_ * element_size_;
-    expand(begin, size);
+    if (begin + size > same_until_) {
+      expand(begin, size);
+      // One element for a whole channel, such as Snake's alpha, need not be written again.
+      const int64_t run = operand_->sizes[0];
+      if (operand_->strides[0] == 0) same_until_ = begin - begin % run + run;
+    }
     return buffer_;
   }
 
@@ -84,7 +89,7 @@ class Reader {
 
   const Operand* operand_;
   size_t element_size_;
-  int64_t period_ = 0;
+  int64_t period_ = 0, same_until_ = 0;
   alignas(kCacheLine) std::byte buffer_[2 * kBlock * kLargestElement + HWY_MAX_BYTES];
 };
 

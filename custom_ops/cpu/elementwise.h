@@ -5,13 +5,14 @@
 #include <utility>
 
 #include "core/context.h"
+#include "cpu/bundle.h"
 #include "cpu/memory.h"
 #include "ops/broadcast.h"
 
 ORT_EXT_BEGIN_ISA
 
 // A Loop is always given a multiple of this many elements.
-inline constexpr int64_t kLoopStep = 2 * HWY_MAX_BYTES;
+inline constexpr int64_t kLoopStep = kBundleSize * HWY_MAX_BYTES;
 inline constexpr size_t kMaxOperands = 4;
 
 struct Span {
@@ -32,59 +33,70 @@ HWY_INLINE void write(hn::Vec<D> v, D d, void* to, bool streams) {
   streams ? hn::Stream(v, d, lanes) : hn::StoreU(v, d, lanes);
 }
 
-// Two vectors, so that the half types too move a full register at a time.
+// bfloat16 is split into even and odd elements, which takes no shuffle.
 template <class T>
-struct Pair {
+HWY_INLINE Bundle<T> load_bundle(const T* elements) {
   using V = VectorOf<T>;
-  using Words = hn::RebindToUnsigned<typename V::Tag>;
-  using Halves = hn::Repartition<uint16_t, Words>;
-
-  V first, second;
-
-  // bfloat16 is split into even and odd elements, which takes no shuffle.
-  HWY_INLINE static Pair from(const T* elements) {
+  Bundle<T> bundle;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kBundleSize; i += 2, elements += 2 * V::kLanes) {
     if constexpr (std::is_same_v<T, BFloat16>) {
-      const auto words =
-          hn::BitCast(Words(), hn::LoadU(Halves(), reinterpret_cast<const uint16_t*>(elements)));
       const typename V::Tag d;
-      return {hn::BitCast(d, hn::ShiftLeft<16>(words)),
-              hn::BitCast(d, hn::And(words, hn::Set(Words(), 0xffff0000u)))};
+      const hn::RebindToUnsigned<typename V::Tag> words;
+      const hn::Repartition<uint16_t, typename V::Tag> halves;
+      const auto both = hn::BitCast(
+          words, in_register(hn::LoadU(halves, reinterpret_cast<const uint16_t*>(elements))));
+      bundle.parts[i] = hn::BitCast(d, hn::ShiftLeft<16>(both));
+      bundle.parts[i + 1] = hn::BitCast(d, hn::And(both, hn::Set(words, 0xffff0000u)));
     } else {
-      return {load<V>(elements), load<V>(elements + V::kLanes)};
+      bundle.parts[i] = in_register(load<V>(elements).raw);
+      bundle.parts[i + 1] = in_register(load<V>(elements + V::kLanes).raw);
     }
   }
+  return bundle;
+}
 
-  HWY_INLINE void to(T* elements, bool streams) const {
+template <class T>
+HWY_INLINE void write_bundle(const Bundle<T>& bundle, T* elements, bool streams) {
+  using V = VectorOf<T>;
+  const hn::Repartition<uint16_t, typename V::Tag> halves;
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kBundleSize; i += 2, elements += 2 * V::kLanes) {
+    const V first = bundle.parts[i], second = bundle.parts[i + 1];
     if constexpr (std::is_same_v<T, BFloat16>) {
-      const auto words = hn::OrAnd(hn::ShiftRight<16>(round_to_upper_half(first)),
-                                   round_to_upper_half(second), hn::Set(Words(), 0xffff0000u));
-      write(hn::BitCast(Halves(), words), Halves(), elements, streams);
+      const hn::RebindToUnsigned<typename V::Tag> words;
+      const auto both = hn::OrAnd(hn::ShiftRight<16>(round_to_upper_half(first)),
+                                  round_to_upper_half(second), hn::Set(words, 0xffff0000u));
+      write(hn::BitCast(halves, both), halves, elements, streams);
     } else if constexpr (std::is_same_v<T, Float16>) {
-      write(hn::Combine(Halves(), narrow<T>(second), narrow<T>(first)), Halves(), elements,
-            streams);
+      if (streams) {  // This needs whole registers.
+        write(hn::Combine(halves, narrow<T>(second), narrow<T>(first)), halves, elements, true);
+      } else {
+        store(first, elements), store(second, elements + V::kLanes);
+      }
     } else {
       write(first.raw, typename V::Tag(), elements, streams);
       write(second.raw, typename V::Tag(), elements + V::kLanes, streams);
     }
   }
-};
+}
 
 template <class T, class Function, size_t... kInputs>
 void formula_loop(const void* state, const Span& span) {
   // Copies, which the stores cannot alias.
   const Function function = *static_cast<const Function*>(state);
   const auto [inputs, out, size, streams] = span;
-  for (int64_t i = 0; i < size; i += 2 * VectorOf<T>::kLanes) {
-    const Pair<T> pairs[] = {Pair<T>::from(static_cast<const T*>(inputs[kInputs]) + i)...};
-    const Pair<T> result = {function(pairs[kInputs].first...), function(pairs[kInputs].second...)};
-    result.to(static_cast<T*>(out) + i, streams);
+  for (int64_t i = 0; i < size; i += kBundleSize * VectorOf<T>::kLanes) {
+    const Bundle<T> result = function(load_bundle(static_cast<const T*>(inputs[kInputs]) + i)...);
+    T* to = static_cast<T*>(out) + i;
+    streams ? write_bundle(result, to, true) : write_bundle(result, to, false);
   }
 }
 
 // The loop that calls Function with `operands` vectors. Only the arities it takes are compiled.
 template <class T, class Function, size_t... kInputs>
 Loop loop_for(size_t operands) {
-  if constexpr (std::is_invocable_v<Function, decltype(void(kInputs), VectorOf<T>())...>) {
+  if constexpr (std::is_invocable_v<Function, decltype(void(kInputs), Bundle<T>())...>) {
     if (operands == sizeof...(kInputs)) return formula_loop<T, Function, kInputs...>;
   }
   if constexpr (sizeof...(kInputs) < kMaxOperands) {

@@ -4,10 +4,10 @@
 // range. Where a slope can underflow, dy is multiplied by its square root twice, since the product
 // may be a normal number although the slope is not.
 
-// dy times a slope that is 1 where `open` and 0 elsewhere; NaN if x is.
-template <class Mask, class V>
-ORT_EXT_INLINE V pass_where(Mask open, V dy, V x) {
-  return dy * select(open, V(1), select(is_nan(x), x, V(0)));
+// `slope` between the bounds, 0 from them outward, and NaN if x is.
+template <class V>
+ORT_EXT_INLINE V slope_between(V x, V low, V high, V slope) {
+  return select((x <= low) | (x >= high), V(0), mul_add(x, V(0), slope));
 }
 
 struct Lisht {
@@ -18,13 +18,14 @@ struct Lisht {
     return magnitude(x) * positive_tanh(magnitude(x));
   }
 
-  // tanh x + x sech^2 x, over one denominator.
+  // tanh x + x sech^2 x, where sech^2 x = (1 - tanh x) (1 + tanh x).
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    const V a = at_most(magnitude(x), V(40));
-    const Exponential<V> e = exponential(minus_twice(a));
-    const V d = e.minus_one() + V(2);
-    return dy * with_sign_of(mul_add(a * V(4), e.value(), -e.minus_one() * d) / (d * d), x);
+    const V a = at_most(magnitude(x), V(kTanhSaturates));
+    const TanhFraction<V> tanh(a);
+    const V top = tanh.top(), bottom = tanh.bottom();
+    const V slope = mul_add(top, bottom, a * tanh.gap() * (bottom + top)) / (bottom * bottom);
+    return dy * with_sign_of(slope, x);
   }
 };
 
@@ -68,7 +69,7 @@ struct Relu {
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    return pass_where(x > V(0), dy, x);
+    return dy * select(x > V(0), V(1), at_least(x, V(0)));
   }
 };
 
@@ -82,7 +83,7 @@ struct Relu6 {
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    return pass_where((x > V(0)) & (x < V(6)), dy, x);
+    return dy * slope_between(x, V(0), V(6), V(1));
   }
 };
 
@@ -101,7 +102,7 @@ struct HardSigmoid {
   ORT_EXT_INLINE V gradient(V dy, V x) const {
     const V low = by_precision<V>(kinks32[0], kinks64[0]);
     const V high = by_precision<V>(kinks32[1], kinks64[1]);
-    return pass_where((x > low) & (x < high), dy, x) * V(alpha);
+    return dy * slope_between(x, low, high, V(alpha));
   }
 
   void prepare() {
@@ -125,15 +126,19 @@ struct HardSigmoid {
   }
 };
 
-// With b = 1.5 (A - 1), which is a polynomial in |x|, 1 - 1/A is b / (1.5 + b).
+// With the excess b = 1.5 (A - 1), which is a polynomial in |x|, 1 - 1/A is b / (1.5 + b).
 struct RationalTanh {
   static constexpr const char* kName = "RationalTanh";
-  static constexpr double kQuartic = 1.41645 * 8 / 27;
+  static constexpr double kQuartic = 1.41645 * 8 / 27, kRise = 1.7159 * 1.5;
+
+  template <class V>
+  ORT_EXT_INLINE static V excess(V a) {
+    return mul_add(a * a, polynomial(a * a, 2.0 / 3, kQuartic), a);
+  }
 
   template <class V>
   ORT_EXT_INLINE V value(V x) const {
-    const V a = at_most(magnitude(x), V(1e5)), square = a * a;
-    const V b = mul_add(square, mul_add(square, V(kQuartic), V(2.0 / 3)), a);
+    const V b = excess(at_most(magnitude(x), V(1e5)));
     return with_sign_of(V(1.7159) * b / (b + V(1.5)), x);
   }
 
@@ -141,10 +146,15 @@ struct RationalTanh {
   ORT_EXT_INLINE V gradient(V dy, V x) const {
     // Past this, b is infinite and the slope 0; the bound keeps b's derivative finite.
     const V a = at_most(magnitude(x), by_precision<V>(1e11, 1e100));
+    if constexpr (kIsCoarse<V>) {
+      const V inverse = V(1) / (excess(a) + V(1.5));
+      const V rise = mul_add(a, polynomial(a * a, 4 * kRise / 3, 4 * kQuartic * kRise), V(kRise));
+      return dy * inverse * (rise * inverse);
+    }
     const V cubic = a * a * a * V(kQuartic);  // Shared, so that its error partly cancels.
     const V rise = mul_add(cubic, V(4), mul_add(a, V(4.0 / 3), V(1)));
     const V run = mul_add(cubic, a, polynomial(a, 1.5, 1, 2.0 / 3));
-    return dy * (rise / run) / run * V(1.7159 * 1.5);
+    return dy * (rise / run) / run * V(kRise);
   }
 };
 
@@ -158,9 +168,9 @@ struct RectifiedTanh {
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    const V t = exponential(-magnitude(x)).value();
-    const V sech = (t + t) / mul_add(t, t, V(1));
-    return pass_where(x > V(0), dy * sech * sech, x);
+    const V t = exponential(-x).value();
+    const V sech = select(x <= V(0), V(0), (t + t) / mul_add(t, t, V(1)));
+    return dy * sech * sech;
   }
 };
 
@@ -174,9 +184,7 @@ struct Softplus {
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    const V t = exponential(magnitude(x) * V(-0.5)).value();
-    const V root = select(x < V(0), t, V(1));
-    return dy * root * (root / mul_add(t, t, V(1)));
+    return times_sigmoid(dy, x);
   }
 };
 
@@ -210,9 +218,7 @@ struct TanhShrink {
 
   template <class V>
   ORT_EXT_INLINE V value(V x) const {
-    const V a = magnitude(x), e = exponential(minus_twice(a)).value();
-    const V far = (a - V(1)) + e / mul_add(e, V(0.5), V(0.5));
-    return with_sign_of(select(a < V(1), unit_tanh_shortfall(a), far), x);
+    return with_sign_of(positive_tanh_shortfall(magnitude(x)), x);
   }
 
   template <class V>
@@ -234,7 +240,7 @@ struct SoftShrink {
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x) const {
-    return pass_where((x < V(lower)) | (x > V(upper)), dy, x);
+    return select((x < V(lower)) | (x > V(upper)), dy, dy * at_most(magnitude(x), V(0)));
   }
 };
 
@@ -256,30 +262,25 @@ struct HardShrink {
 struct Snake {
   static constexpr const char* kName = "Snake";
 
-  // alpha x, but 0 for 0 times infinity.
-  template <class V>
-  ORT_EXT_INLINE static V angle(V x, V alpha) {
-    return alpha * select(alpha == V(0), clamp(x, V(-1), V(1)), x);
-  }
-
+  // The second term is smaller than x, so its error counts in ULP of x.
   template <class V>
   ORT_EXT_INLINE V value(V x, V alpha) const {
-    return x + sin_squared(angle(x, alpha)) / select(alpha == V(0), V(1), alpha);
+    return x + rough_sin_squared(alpha * x) / select(alpha == V(0), V(1), alpha);
   }
 
   template <class V>
   ORT_EXT_INLINE V value(V x, V alpha, V scale) const {
-    return mul_add(scale, sin_squared(angle(x, alpha)), x);
+    return mul_add(scale, sin_squared(alpha, x), x);
   }
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x, V alpha) const {
-    return dy * (sin_of_twice(angle(x, alpha)) + V(1));
+    return dy * (sin_of_twice(alpha, x) + V(1));
   }
 
   template <class V>
   ORT_EXT_INLINE V gradient(V dy, V x, V alpha, V scale) const {
-    return dy * mul_add(scale, alpha * sin_of_twice(angle(x, alpha)), V(1));
+    return dy * mul_add(scale, alpha * sin_of_twice(alpha, x), V(1));
   }
 };
 

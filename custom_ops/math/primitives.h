@@ -39,6 +39,13 @@ using Lane = typename LaneOf<V>::Type;
 template <class V>
 inline constexpr bool kIsFloat32 = std::is_same_v<Lane<V>, float>;
 
+// V says that it will be rounded to a half type, so that 14 good bits are enough.
+template <class V>
+inline constexpr bool kIsCoarse = false;
+template <class V>
+  requires kIsHalf<typename V::Stored>
+inline constexpr bool kIsCoarse<V> = true;
+
 template <class V>
 inline constexpr bool kIsInteger = std::is_integral_v<Lane<V>>;
 
@@ -80,6 +87,7 @@ ORT_EXT_INLINE T select(bool condition, T yes, T no) {
 }
 
 ORT_EXT_INLINE bool any(bool condition) { return condition; }
+ORT_EXT_INLINE bool all(bool condition) { return condition; }
 
 // Both keep a NaN in x, and ignore one in the bound.
 template <Number T>
@@ -149,7 +157,8 @@ ORT_EXT_INLINE T map_lanes(T x, Function function) {
 }  // namespace ort_ext
 
 // Declares the scalar primitives in a back end's namespace, beside its own overloads.
-#define ORT_EXT_USE_SCALAR_PRIMITIVES                                                             \
-  using scalar::select, scalar::any, scalar::at_least, scalar::at_most, scalar::either_is_nan,    \
-      scalar::magnitude, scalar::with_sign_of, scalar::square_root, scalar::mul_add, scalar::add, \
-      scalar::multiply, scalar::low_bits_as_exponent, scalar::lowest_bit_is_set, scalar::map_lanes
+#define ORT_EXT_USE_SCALAR_PRIMITIVES                                                      \
+  using scalar::select, scalar::any, scalar::all, scalar::at_least, scalar::at_most,       \
+      scalar::either_is_nan, scalar::magnitude, scalar::with_sign_of, scalar::square_root, \
+      scalar::mul_add, scalar::add, scalar::multiply, scalar::low_bits_as_exponent,        \
+      scalar::lowest_bit_is_set, scalar::map_lanes

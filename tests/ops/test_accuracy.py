@@ -75,6 +75,26 @@ def test_error_is_within_the_bound(backend, op, dtype):
         call.check(backend)
 
 
+@pytest.mark.parametrize("dtype", FLOATS[2:], ids=str)
+@pytest.mark.parametrize("op", ["Lisht", "TanhShrink", "TanhShrinkGrad"])
+def test_just_past_each_change_of_range_reduction(backend, op, dtype):
+    """Terms cancel most there, and a sweep of the whole range is too thin to find the worst."""
+    random = np.random.default_rng(0)
+    x = np.outer([np.log(2) / 4, np.log(2) * 3 / 4, 1], random.uniform(1, 1.06, 30_000))
+    leading = [random.uniform(1, 2, x.shape).astype(dtype)] if op.endswith("Grad") else []
+    Call(op, *leading, x.astype(dtype)).check(backend)
+
+
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+def test_a_huge_dy_lifts_a_sigmoid_that_underflows_and_spares_its_neighbours(backend, dtype):
+    info = ml_dtypes.finfo(dtype)
+    x = (np.log(float(info.smallest_normal)) * np.linspace(0, 1.95, 3001)).astype(dtype)
+    dy = np.full_like(x, info.max)
+    (in_order,) = Call("SoftplusGrad", dy, x).check(backend)
+    order = np.random.default_rng(0).permutation(x.size)
+    np.testing.assert_array_equal(backend("SoftplusGrad", dy, x[order]), in_order[order])
+
+
 def worst_error(backends, op, dtype):
     """In ULP, over the results in the normal range."""
     worst, smallest = 0, float(ml_dtypes.finfo(dtype).smallest_normal)

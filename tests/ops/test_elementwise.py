@@ -48,7 +48,7 @@ def check_in_pieces(backend, op, dtype, lengths):
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("op", ["Lisht", "SeluGrad", "Snake", "SnakeGrad", "DenseUpdate"])
 def test_every_length_unaligned_and_in_place(backend, op, dtype):
-    check_in_pieces(backend, op, dtype, range(140))
+    check_in_pieces(backend, op, dtype, [*range(70), *range(124, 133), *range(250, 262), 513])
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -65,7 +65,10 @@ def test_tensors_far_larger_than_the_cache(backend, op, dtype):
     call, repeats = last_call(op, dtype, 1009), 70_000 // dtype.itemsize
     inputs = [np.tile(array, repeats) for array in call.inputs]
     (period,) = call.check(backend)
-    for out in (np.empty(inputs[0].size + 1, dtype)[1:], inputs[0]):
+    spare = np.empty(inputs[0].size + 64, dtype)
+    aligned = -spare.ctypes.data % 64 // dtype.itemsize  # Only such an output bypasses the cache.
+    for out in (*(spare[at:][: inputs[0].size] for at in (aligned, aligned + 1)), inputs[0]):
+        spare[:] = GUARD
         backend.run_into(out, op, *inputs, threads=2, **call.attributes)
         assert np.all(out.view(np.uint8).reshape(repeats, -1) == period.view(np.uint8))
 

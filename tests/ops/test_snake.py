@@ -47,6 +47,7 @@ def test_parameters_broadcast(backend, dtype, shapes):
     "shapes",
     [
         ((2, 5, 1031), (1, 5, 1)),
+        ((2, 3, 3072), (3, 1), (2, 1, 1)),
         ((3, 700, 2), (700, 1), (2,)),
         ((2100, 3), (3,), (2100, 1)),
         ((5, 1031), (1031,), ()),
@@ -88,6 +89,12 @@ def test_alpha_at_and_near_zero(backend, dtype):
         call.check(backend)
     x = np.array([-np.inf, -2.5, 0, info.max], dtype)
     np.testing.assert_array_equal(backend("Snake", x, alpha[0]), x)
+
+
+def test_zero_alpha_times_an_infinite_x_is_no_angle(backend):
+    x, zero, one = np.float32([-np.inf, 2, np.inf]), np.float32(0), np.float32(1)
+    np.testing.assert_array_equal(backend("Snake", x, zero, one), x)
+    assert backend("SnakeGrad", np.float32([3, 4, 5]), x, zero).tolist() == [3, 4, 5]
 
 
 def test_nan_in_a_parameter_propagates(backend):
