@@ -127,7 +127,7 @@ def test_long_rows_along_an_outer_axis(backend, dtype):
 def test_ties_whose_sum_overflows(backend, dtype):
     top = float(ml_dtypes.finfo(dtype).max)
     x = np.repeat(np.array([[top], [-top]], dtype), 128, axis=1)
-    assert np.all(backend("Sparsemax", x) == 1 / 128)
+    Call("Sparsemax", x).check(backend)
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
