@@ -62,6 +62,8 @@ ORT_EXT_PRIMITIVE(Bundle<T>, magnitude);
 ORT_EXT_PRIMITIVE(Bundle<T>, with_sign_of);
 ORT_EXT_PRIMITIVE(Bundle<T>, square_root);
 ORT_EXT_PRIMITIVE(Bundle<T>, mul_add);
+ORT_EXT_PRIMITIVE(Bundle<T>, add);
+ORT_EXT_PRIMITIVE(Bundle<T>, multiply);
 ORT_EXT_PRIMITIVE(Bundle<T>, low_bits_as_exponent);
 ORT_EXT_PRIMITIVE(typename Bundle<T>::Masks, either_is_nan);
 ORT_EXT_PRIMITIVE(typename Bundle<T>::Masks, lowest_bit_is_set);

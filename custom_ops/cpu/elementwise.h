@@ -30,7 +30,8 @@ void run_elementwise(Context& context, const ElementwisePlan& plan, Loop loop, c
 template <class D>
 HWY_INLINE void write(hn::Vec<D> v, D d, void* to, bool streams) {
   auto* lanes = static_cast<hn::TFromD<D>*>(to);
-  streams ? hn::Stream(v, d, lanes) : hn::StoreU(v, d, lanes);
+  // Stream writes 16 bytes at the least.
+  streams&& d.MaxBytes() >= 16 ? hn::Stream(v, d, lanes) : hn::StoreU(v, d, lanes);
 }
 
 // bfloat16 is split into even and odd elements, which takes no shuffle.
@@ -56,28 +57,32 @@ HWY_INLINE Bundle<T> load_bundle(const T* elements) {
   return bundle;
 }
 
+// Writes vector(0) to vector(kCount - 1). All are made first, lest the branch split their steps.
+template <size_t kCount, class D, class Make>
+HWY_INLINE void write_each(Make vector, D d, void* to, bool streams) {
+  hn::Vec<D> vectors[kCount];
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kCount; ++i) vectors[i] = in_register(vector(i));
+#pragma GCC unroll 4
+  for (size_t i = 0; i < kCount; ++i)
+    write(vectors[i], d, offset_by(to, i * d.MaxBytes()), streams);
+}
+
 template <class T>
 HWY_INLINE void write_bundle(const Bundle<T>& bundle, T* elements, bool streams) {
   using V = VectorOf<T>;
-  const hn::Repartition<uint16_t, typename V::Tag> halves;
-#pragma GCC unroll 4
-  for (size_t i = 0; i < kBundleSize; i += 2, elements += 2 * V::kLanes) {
-    const V first = bundle.parts[i], second = bundle.parts[i + 1];
-    if constexpr (std::is_same_v<T, BFloat16>) {
-      const hn::RebindToUnsigned<typename V::Tag> words;
-      const auto both = hn::OrAnd(hn::ShiftRight<16>(round_to_upper_half(first)),
-                                  round_to_upper_half(second), hn::Set(words, 0xffff0000u));
-      write(hn::BitCast(halves, both), halves, elements, streams);
-    } else if constexpr (std::is_same_v<T, Float16>) {
-      if (streams) {  // This needs whole registers.
-        write(hn::Combine(halves, narrow<T>(second), narrow<T>(first)), halves, elements, true);
-      } else {
-        store(first, elements), store(second, elements + V::kLanes);
-      }
-    } else {
-      write(first.raw, typename V::Tag(), elements, streams);
-      write(second.raw, typename V::Tag(), elements + V::kLanes, streams);
-    }
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const hn::RebindToUnsigned<typename V::Tag> words;
+    const hn::Repartition<uint16_t, typename V::Tag> halves;
+    const auto pair = [&](size_t i) HWY_ATTR {
+      const auto even = hn::ShiftRight<16>(round_to_upper_half(bundle.parts[2 * i]));
+      const auto odd = round_to_upper_half(bundle.parts[2 * i + 1]);
+      return hn::BitCast(halves, hn::OrAnd(even, odd, hn::Set(words, 0xffff0000u)));
+    };
+    write_each<kBundleSize / 2>(pair, halves, elements, streams);
+  } else {
+    const auto part = [&](size_t i) HWY_ATTR { return narrow<T>(bundle.parts[i]); };
+    write_each<kBundleSize>(part, CarrierTag<T, V>(), elements, streams);
   }
 }
 
@@ -88,8 +93,7 @@ void formula_loop(const void* state, const Span& span) {
   const auto [inputs, out, size, streams] = span;
   for (int64_t i = 0; i < size; i += kBundleSize * VectorOf<T>::kLanes) {
     const Bundle<T> result = function(load_bundle(static_cast<const T*>(inputs[kInputs]) + i)...);
-    T* to = static_cast<T*>(out) + i;
-    streams ? write_bundle(result, to, true) : write_bundle(result, to, false);
+    write_bundle(result, static_cast<T*>(out) + i, streams);
   }
 }
 
