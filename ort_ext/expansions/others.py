@@ -37,7 +37,11 @@ def as_features(x: Expr) -> Expr:
 def pairwise_dot(*features: Expr, pairs: str, diagonal: int) -> Expr:
     dtype = features[0].dtype
     stack = op("Concat", *map(as_features, features), axis=1).widen()
-    products = op("MatMul", stack, op("Transpose", stack, perm=[0, 2, 1])).cast(dtype)
+    # ONNX Runtime 1.24 leaves a product of width 0 unwritten, and merges a Transpose just before a
+    # MatMul into a node that lacks float64. One more column of zeros avoids both.
+    rows = op("Pad", stack, [0, 0, 0, 0, 0, 1])
+    columns = op("Pad", op("Transpose", stack, perm=[0, 2, 1]), [0, 0, 0, 0, 1, 0])
+    products = op("MatMul", rows, columns).cast(dtype)
     if pairs == "all":
         return products
     upper = int(pairs == "upper")  # Trilu has opset 14, as has the reshaping above.

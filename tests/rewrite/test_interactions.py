@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 
-from tests.rewrite.support import check, check_left_alone, floats, op_counts, parse, retyped
+from ort_ext.rewrite import optimize_with_report
+from tests.rewrite.support import (
+    assert_close,
+    check,
+    check_left_alone,
+    floats,
+    op_counts,
+    our_session,
+    parse,
+    retyped,
+)
 
 PARTS = "float[B, 8] a, float[B, 8] b, float[B, 16] c"
 CAT = "joined = Concat<axis = 1>(a, b, c)  x = Reshape(joined, features)"
@@ -53,9 +63,12 @@ def test_the_stack_is_never_made(stack, product):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float64])
 def test_other_float_types(dtype):
+    """NumPy is the reference, since ONNX Runtime 1.24 cannot load the float64 original."""
     feeds = {name: array.astype(dtype) for name, array in SAMPLES[0].items()}
-    _, report = check(retyped(whole(f"{CAT} {PRODUCT}"), dtype), feeds)
+    result, report = optimize_with_report(retyped(whole(f"{CAT} {PRODUCT}"), dtype))
     assert report.operators == {"PairwiseDot": 1}
+    x = np.concatenate(list(feeds.values()), axis=1).reshape(-1, 4, 8)
+    assert_close(our_session(result).run(None, feeds), [x @ x.transpose(0, 2, 1)])
 
 
 def test_stack_that_is_needed_anyway_is_read_as_it_is():

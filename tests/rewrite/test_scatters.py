@@ -370,7 +370,7 @@ def test_lone_scatter_stays_where_fixed_sizes_show_no_gain(base, updates, axis, 
         check_left_alone(model, "the runtime's own is quicker")
 
 
-@pytest.mark.parametrize("first", [4, -5, 2**62, -(2**63)])
+@pytest.mark.parametrize("first", [4, -5, 2**31, 2**32, 2**62, -(2**63)])
 def test_first_coordinate_out_of_range_is_an_error_even_if_it_overflows(first):
     signature = "(float[N, 4] x, int64[E, 2] i, float[E] u) => (float[N, 4] y)"
     model, _ = optimize_with_report(parse(signature, 'y = ScatterND<reduction = "add">(x, i, u)'))

@@ -87,7 +87,8 @@ def _flat_ids(editor: Editor, index: Term, dims: Sequence[Size]) -> Term:
         editor.op("Gather", index, editor.constant(i), axis=-1) for i in range(len(dims))
     )
     # Unless it overflows, a first coordinate that is out of range or negative makes the number so.
-    flat = editor.op("Clip", first, editor.constant(-(2**31)), editor.constant(2**31))
+    # The bounds fit int32, beyond which Clip compares wrongly in ONNX Runtime 1.24.
+    flat = editor.op("Clip", first, editor.constant(-(2**31)), editor.constant(2**31 - 1))
     for coordinate, size in zip(rest, dims[1:], strict=True):
         flat = merged_index(editor, flat, coordinate, size)
     return editor.flatten(flat)
