@@ -45,7 +45,9 @@ def test_recommender(script, cpu, capsys):
     hit_rate, recommender = run_and_train_again(model, capsys)
     assert hit_rate > 90
     exported = Exported(onnx.load("recommender.onnx"), cpu)
-    assert our_nodes(exported.model) == {"EmbeddingBag": 1, "Sparsemax": 1, "InTopK": 1}
+    assert our_nodes(exported.model) == dict.fromkeys(
+        ["EmbeddingBag", "BiasAdd", "Sparsemax", "InTopK"], 1
+    )
 
     seen, offsets, chosen = (tensor.numpy() for tensor in model.make_users(50))
     chosen[::2] = np.arange(25)  # Most of these are misses.

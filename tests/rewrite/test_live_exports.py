@@ -124,7 +124,7 @@ def test_dlrm_interaction(stacks, dynamo, tmp_path):
         module, example, path, input_names=list(feeds), dynamo=dynamo, verbose=False, **sizes
     )
     result, report = optimize_with_report(path)
-    assert report.operators == {"PairwiseDot": 1}
+    assert report.operators == {"BiasAdd": 1, "PairwiseDot": 1}
     assert (op_counts(result)["Concat"], op_counts(result)["Transpose"]) == (1, 0)
     expected = module(*map(torch.from_numpy, feeds.values())).detach().numpy()
     assert_close(our_session(result).run(None, feeds), [expected])
