@@ -95,6 +95,7 @@ struct HardSigmoid {
 
   template <class V>
   ORT_EXT_INLINE V value(V x) const {
+    if (alpha == 0) x = clamp(x, V(0), V(1));  // Zero times infinity would be NaN.
     return clamp(mul_add(V(alpha), x, V(beta)), V(0), V(1));
   }
 

@@ -92,6 +92,8 @@ def relu6_slope(x: Expr) -> Expr:
 
 @activation("HardSigmoid")
 def hard_sigmoid(x: Expr, *, alpha: float, beta: float) -> Expr:
+    if alpha == 0:  # Zero times infinity would be NaN.
+        x = clamp(x, 0, 1)
     return clamp(alpha * x + beta, 0, 1)
 
 

@@ -118,6 +118,13 @@ def test_hard_sigmoid_has_no_slope_at_its_kinks(backend, dtype):
     assert slopes.tolist() == [0, 0.25, 0.25, 0]
 
 
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_a_level_hard_sigmoid_is_level_at_infinity_too(backend, dtype):
+    x = np.array([-np.inf, 3, np.inf, np.nan], dtype)
+    y = backend("HardSigmoid", x, alpha=0.0, beta=0.25)
+    np.testing.assert_array_equal(y.astype(np.float64), [0.25, 0.25, 0.25, np.nan])
+
+
 @pytest.mark.parametrize("alpha", [0.0, -1.5])
 def test_elu_takes_any_alpha(backend, alpha):
     Call("Elu", *sample("Elu").inputs, alpha=alpha).check(backend)
