@@ -146,8 +146,12 @@ def scatter_reduce(
     kept = base.widen()
     matrix = segments.as_matrix(make_messages(data, indices, weights).cast(kept.dtype))
     kept = kept.reshape(segments.count, matrix.shape.slice([1]))
-    start = kept if include_self else segments.filled(matrix, neutral(reduction, kept.dtype))
-    rows = segments.reduce(start, matrix, reduction)
+    nothing = segments.filled(matrix, neutral(reduction, kept.dtype))
+    if include_self and reduction in ("sum", "mean"):
+        # The base comes last, or a large one would swallow small messages one by one.
+        rows = kept + segments.reduce(nothing, matrix, reduction)
+    else:
+        rows = segments.reduce(kept if include_self else nothing, matrix, reduction)
     sizes = segments.sizes()
     if reduction == "mean":
         rows /= (sizes + 1 if include_self else where(sizes > 0, sizes, 1)).cast(rows.dtype)

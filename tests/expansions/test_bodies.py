@@ -100,6 +100,18 @@ def test_activations_and_gradients_over_the_whole_range(cpu, op, dtype):
         assert_same(cpu, f"{op}Grad", dy, x, *extra, ulps=16, floor=2 * crosses)
 
 
+def test_level_hard_sigmoid(cpu):
+    x = np.float32([-np.inf, 3, np.inf, np.nan])
+    assert_same(cpu, "HardSigmoid", x, alpha=0.0)
+    assert_same(cpu, "HardSigmoidGrad", np.ones_like(x), x, alpha=0.0)
+
+
+def test_small_messages_add_up_before_they_meet_a_large_base(cpu):
+    """The optimizer makes a base of what the model added afterwards."""
+    messages = np.full(4096, 2.0**-12, np.float32)
+    assert_same(cpu, "ScatterReduce", np.float32([1e4]), np.zeros(4096, np.int64), messages)
+
+
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
 def test_integers(cpu, dtype):
     limits = np.iinfo(dtype)

@@ -130,6 +130,15 @@ def test_factor_stays_after_a_base_or_a_maximum(base, kind):
     assert result.graph.node[-1].op_type == "Mul"
 
 
+@pytest.mark.parametrize("factor", [1e20, 1e-25])
+def test_factor_stays_if_it_could_take_a_weight_out_of_range(factor):
+    body = layer("x", "h", weights="w") + "y = Mul(h, factor)"
+    model = network(body, inputs=", float[E, 1] w", factor=factor)
+    feeds = samples(w=lambda nodes, edges: (edges, 1))[0]
+    feeds |= {"x": feeds["x"] / np.float32(factor), "w": feeds["w"] * np.float32(factor)}
+    assert check(model, feeds)[0].graph.node[-1].op_type == "Mul"
+
+
 def test_each_branch_sorts_for_itself():
     def branch(name):
         body = layer("x", f"{name}_h") + layer(f"{name}_h", f"{name}_y")

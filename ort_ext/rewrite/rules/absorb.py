@@ -82,8 +82,9 @@ def absorb_factor(editor: Editor, term: Term) -> Term | None:
         if not reduction or reduction.base or reduction.kind != "sum" or factor.shape != ():
             continue
         is_scalar = reduction.weights.shape and product(reduction.weights.dims[1:]) == 1
-        # A small weight might vanish in a 16-bit type.
-        if is_scalar and term.dtype.bitwidth >= 32 and editor.is_private([total], term):
+        # No weight may overflow or vanish by it, as a small one would in a 16-bit type.
+        is_mild = term.dtype.bitwidth >= 32 and 1 / 16 <= abs(factor.fill or 0) <= 1
+        if is_scalar and is_mild and editor.is_private([total], term):
             return reduction.emit(editor, weights=editor.op("Mul", reduction.weights, factor))
     return None
 
