@@ -19,7 +19,7 @@ from benchmarks.runtime import Array, make_array, session_call
 from ort_ext.commands import demo
 
 NODES, EDGES, BAGS, SAMPLES = 20_000, 200_000, 20_000, 2048
-SECONDS = 1.0  # A run takes milliseconds, and the threads take a while to settle after an export.
+SECONDS = 0.5  # A run takes milliseconds, and the threads take a while to settle after an export.
 Feeds = Mapping[str, Array]
 
 

@@ -126,6 +126,13 @@ def test_large_inputs_give_the_same_right_bits_on_any_thread_count(backend, op, 
 
 
 @pytest.mark.large
+@pytest.mark.parametrize("op", SEGMENT_OPERATORS[:3])
+def test_a_large_output_with_gaps_whose_rows_end_within_cache_lines(backend, op):
+    layout = Layout(15_013, 96_001, (67,))
+    segment_call(op, "uniform", layout, 0, **PLAIN, gathers=True).check_on_threads(backend)
+
+
+@pytest.mark.large
 def test_a_long_stream_of_wide_unsorted_messages(backend):
     layout, given = Layout(70_001, 12_000, (61,)), {"gathers": False, "weights_rank": None}
     segment_call("SegmentReduce", "uniform", layout, 0, **PLAIN, **given).check_on_threads(backend)

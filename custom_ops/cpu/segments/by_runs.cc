@@ -77,7 +77,6 @@ class RunReducer {
     int64_t seen = 0;
     for (; rest.begin < rest.end; rest.begin += block.length) {
       if (!order_.read(rest, block)) return false;
-
       const auto reduce = [&] {
         return is_narrow(block)
                    ? reduce_narrow_runs<T, Reducer>(plan_.messages, block, more)
@@ -198,11 +197,12 @@ bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void*
     const Columns columns = Columns::panel(job % panels, width);
     const RunReducer<T, Reducer> reducer(plan, order, out);
     Block block;
-    const bool ok = task.is_piece ? reducer.reduce_long_run(
-                                        task, columns, block,
-                                        totals + job / panels * width + columns.begin, counts[job])
-                                  : reducer.reduce_stretch(task, columns, block);
-    if (!ok) failed = true;
+    if (task.is_piece) {
+      Number* own = totals + job / panels * width + columns.begin;
+      if (!reducer.reduce_long_run(task, columns, block, own, counts[job])) failed = true;
+    } else if (!reducer.reduce_stretch(task, columns, block)) {
+      failed = true;
+    }
   });
   if (failed) return false;
 
