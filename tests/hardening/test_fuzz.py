@@ -65,9 +65,10 @@ def verdict(call):
 
 def check_outcome(backend, call):
     wanted = verdict(call)
-    capped = wanted == "too big"
-    if capped and backend.library:
+    if wanted == "too big" and backend.library:
         return wanted  # under a sanitizer, an allocation that fails ends the process
+    # The reference stops at what is unspecified, so such a call may ask for any amount too.
+    capped = wanted in ("too big", "either") and not backend.library
     try:
         outputs = run_capped(backend, call, 64 * MEGABYTE) if capped else call.run(backend)
     except RUNTIME_ERRORS as error:
