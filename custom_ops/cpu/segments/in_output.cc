@@ -170,8 +170,7 @@ bool suits_output(const SegmentPlan& plan) {
   const bool gains_by_sequence = !messages.indices && count * row_bytes >= kCacheBytes &&
                                  (row_bytes <= kCacheLine || rows * row_bytes <= kCacheBytes) &&
                                  table_parts(plan) == 0;
-  return (is_thin || gains_by_sequence) &&
-         (count <= kMaxChain || estimate_longest_segment(plan) <= kMaxChain);
+  return (is_thin || gains_by_sequence) && estimate_longest_segment(plan, kMaxChain) <= kMaxChain;
 }
 
 void reduce_in_output(Context& context, const SegmentPlan& plan, void* out) {

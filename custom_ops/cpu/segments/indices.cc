@@ -69,10 +69,10 @@ bool looks_sorted(const SegmentPlan& plan) {
   return true;
 }
 
-int64_t estimate_longest_segment(const SegmentPlan& plan) {
-  constexpr int64_t kFewestSamples = 32, kWidestSpacing = 2048, kChanceRepeats = 2;
-  const int64_t spacing = std::min(plan.messages.count / kFewestSamples, kWidestSpacing);
-  if (spacing < kFewestSamples) return 0;
+int64_t estimate_longest_segment(const SegmentPlan& plan, int64_t resolution) {
+  constexpr int64_t kChanceRepeats = 2;
+  if (plan.messages.count <= resolution) return 0;
+  const int64_t spacing = resolution / (4 * kChanceRepeats);
   std::vector<int64_t> sample(plan.messages.count / spacing);
   std::minstd_rand jitter;  // So that no period in the ids can hide a segment.
   for (int64_t i = 0; i < std::ssize(sample); ++i) {

@@ -37,8 +37,10 @@ void for_each_block(Context& context, const SegmentPlan& plan, Use use) {
 // For a run that has no output to compute.
 void check_indices(Context& context, const SegmentPlan& plan);
 
-// These judge by a sample, so they prove nothing.
+// Judges by a sample, so true proves nothing.
 bool looks_sorted(const SegmentPlan& plan);
-int64_t estimate_longest_segment(const SegmentPlan& plan);  // 0 where none stands out.
+
+// 0 where none stands out. The sample is dense enough to find one of `resolution` messages.
+int64_t estimate_longest_segment(const SegmentPlan& plan, int64_t resolution);
 
 ORT_EXT_END_ISA
