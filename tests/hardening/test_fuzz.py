@@ -16,7 +16,7 @@ from tests.support.arrays import ID_PATTERNS
 from tests.support.backends import Backend
 from tests.support.memory import MEGABYTE, run_capped
 from tests.support.references import expect
-from tests.support.references.expected import Refused, Unspecified, is_float
+from tests.support.references.expected import Refused, Unspecified, is_float, working_type
 from tests.support.references.segments import TooBig
 from tests.support.samples import ELEMENTWISE, OPERATORS
 from tests.support.sessions import RUNTIME_ERRORS, element_type
@@ -43,6 +43,10 @@ def has_no_limit(call):
     """An infinite dy, angle or scale may meet a zero, and the contract leaves that open."""
     if call.op.startswith("Snake"):
         factors = call.inputs[call.op == "Snake" :]
+        if call.op == "SnakeGrad":  # the angle counts as rounded, so it may overflow
+            x, alpha = (array.astype(working_type(array.dtype)) for array in call.inputs[1:3])
+            with np.errstate(all="ignore"):
+                factors = [*factors, x * alpha]
     else:
         factors = call.inputs[:1] if call.op.endswith("Grad") else []
     return any(x is not None and is_float(x.dtype) and np.isinf(x).any() for x in factors)

@@ -97,6 +97,12 @@ def test_zero_alpha_times_an_infinite_x_is_no_angle(backend):
     assert backend("SnakeGrad", np.float32([3, 4, 5]), x, zero).tolist() == [3, 4, 5]
 
 
+def test_an_angle_that_overflows_leaves_x_and_has_no_slope(backend):
+    x, one = np.float32([-1e20, 1e20]), np.float32(1)
+    np.testing.assert_array_equal(backend("Snake", x, x, one), x)
+    assert np.isnan(backend("SnakeGrad", np.ones_like(x), x, x, one)).all()
+
+
 def test_nan_in_a_parameter_propagates(backend):
     x, nan, one = np.float32([0, 1, -50]), np.float32(np.nan), np.float32(1)
     for call in (*both_ways(x, nan), *both_ways(x, one, nan)):
