@@ -1,7 +1,7 @@
 #include "cpu/segments/by_buckets.h"
 
 #include "cpu/segments/buckets.h"
-#include "cpu/segments/table.h"
+#include "cpu/segments/subtotals.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -61,8 +61,9 @@ class BucketReducer {
  public:
   using Number = Compute<T>;
 
-  BucketReducer(const SegmentPlan& plan, const Buckets& buckets, const Layout& layout, void* out)
-      : plan_(plan), buckets_(buckets), layout_(layout), out_(out) {}
+  BucketReducer(Context& context, const SegmentPlan& plan, const Buckets& buckets,
+                const Layout& layout, void* out)
+      : plan_(plan), buckets_(buckets), layout_(layout), room_(context, plan), out_(out) {}
 
   void run(Context& context) const {
     int64_t pieces = 0;
@@ -99,6 +100,7 @@ class BucketReducer {
 
   void accumulate(Table<Number> table, int64_t bucket, int64_t begin, int64_t end) const {
     table.template clear<Reducer>();
+    auto subtotals = room_.from(buckets_.start(bucket) + begin);
     const uint64_t last_row = layout_.rows() - 1;
     Buckets::Reader reader(buckets_, bucket, begin, end);
     for (std::span<const Key> keys = reader.next(); !keys.empty(); keys = reader.next()) {
@@ -109,7 +111,9 @@ class BucketReducer {
       Sources sources;
       sources.find(plan_, keys, count);
       scatter<T, Reducer>(table, plan_.messages, sources, slots, count);
+      subtotals.after_block(table, slots, count);
     }
+    subtotals.give_back(table);
   }
 
   void write(const Table<Number>& table, int64_t bucket) const {
@@ -121,6 +125,7 @@ class BucketReducer {
   const SegmentPlan& plan_;
   const Buckets& buckets_;
   const Layout& layout_;
+  Subtotals<Number, Reducer> room_;
   void* out_;
 };
 
@@ -140,7 +145,7 @@ void reduce_by_buckets(Context& context, const SegmentPlan& plan, void* out) {
   const Layout layout(plan);
   const Buckets buckets(context, plan, layout.shift);
   visit_type_and_reducer(plan, [&]<class T, class Reducer>(T, Reducer) {
-    BucketReducer<T, Reducer>(plan, buckets, layout, out).run(context);
+    BucketReducer<T, Reducer>(context, plan, buckets, layout, out).run(context);
   });
 }
 

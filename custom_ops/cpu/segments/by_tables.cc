@@ -6,7 +6,6 @@ int64_t table_parts(const SegmentPlan& plan) {
   constexpr int64_t kBytesPerMessage = 32;  // The most that all tables together may take...
   constexpr int64_t kFreeBytes = 16 << 10;  // ...beyond this.
   constexpr int64_t kMessagesPerRow = 8;    // With fewer in a part, merging starts to show.
-  constexpr int64_t kMaxChain = 512 << 10;  // Of float additions into one row of a table.
   constexpr int64_t kMaxParts = 64;
   if (!fits_tables(plan)) return 0;
 
@@ -17,14 +16,9 @@ int64_t table_parts(const SegmentPlan& plan) {
   if (plan.messages.indices && bytes > 8 << 20) return 0;
   const int64_t affordable = (count * kBytesPerMessage + kFreeBytes) / bytes;
   const int64_t worthwhile = std::clamp<int64_t>(count / fewest_task_messages(width), 1, kMaxParts);
-  // A row that takes more than an eighth of the messages is spread, which shortens its chain.
-  const int64_t chain =
-      count / 8 <= 2 * kMaxChain ? count / 8 : estimate_longest_segment(plan, kMaxChain);
-  const int64_t fewest =
-      std::max(std::min<int64_t>(worthwhile, 2), divide_up(std::min(chain, count / 8), kMaxChain));
   const int64_t most = std::min({worthwhile, affordable, count / (rows * kMessagesPerRow)});
   // A power of two divides evenly among the usual numbers of threads.
-  const int64_t parts = std::max(std::bit_ceil<uint64_t>(fewest), std::bit_floor<uint64_t>(most));
+  const int64_t parts = std::bit_floor<uint64_t>(std::max(std::min<int64_t>(worthwhile, 2), most));
   return parts <= affordable ? parts : 0;
 }
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cpu/segments/indices.h"
-#include "cpu/segments/table.h"
+#include "cpu/segments/subtotals.h"
 
 ORT_EXT_BEGIN_ISA
 
@@ -29,16 +29,20 @@ class Tables {
   template <class Add>
   void accumulate(int block, Add add) const {
     const int64_t messages = plan_.messages.count;
+    const Subtotals<Number, Reducer> room(context_, plan_);
     run_checked(context_, plan_, parts_, [&](int64_t index) {
       Table<Number> table = part(index);
       table.template clear<Reducer>();
-      const int64_t end = messages * (index + 1) / parts_;
-      for (int64_t at = messages * index / parts_; at < end; at += block) {
+      const int64_t begin = messages * index / parts_, end = messages * (index + 1) / parts_;
+      auto subtotals = room.from(begin);
+      for (int64_t at = begin; at < end; at += block) {
         const int count = std::min(block, block_size(at, end));
         IndexBlock ids;
         ids.read(plan_.segments, at, messages, count);
         if (!add(table, at, count, ids)) return false;
+        subtotals.after_block(table, ids, count);
       }
+      subtotals.give_back(table);
       return true;
     });
   }

@@ -26,7 +26,6 @@ void reduce(Context& context, SegmentPlan plan) {
 
   if (suits_output(plan)) return reduce_in_output(context, plan, out);
   if (const int64_t parts = table_parts(plan)) return reduce_by_tables(context, plan, parts, out);
-
   if (suits_buckets(plan)) return reduce_by_buckets(context, plan, out);
   reduce_by_runs(context, plan, Order(plan, sort_messages(context, plan)), out);
 }

@@ -5,7 +5,7 @@
 
 ORT_EXT_BEGIN_ISA
 
-// Messages to one row wait on each other, and a long chain of float additions drifts. So a row that
+// Messages to one row wait on each other. So a row that
 // takes much of a block is spread over this many spare rows, which follow the table's own.
 inline constexpr int kSpareRows = 8;
 
