@@ -26,6 +26,7 @@ void IndexBlock::read(const Segments& segments, int64_t begin, int64_t end, int 
     values = static_cast<const uint64_t*>(segments.ids.data) + begin;
     if (end - begin < count + kAhead) copy(values);
   }
+  upcoming = segments.ids.address_of(begin + count);
   limit = segments.count, count_ = count, negatives_ = segments.negative_ids;
 }
 

@@ -14,7 +14,13 @@ ORT_EXT_BEGIN_ISA
 inline constexpr int kBlock = 512;
 
 // A block is followed by this many more values, which are good only for prefetching.
-inline constexpr int kAhead = 32;
+inline constexpr int kAhead = 128;
+
+// How many messages ahead a loop prefetches, if it fetches this much for each. Narrow ones go by so
+// quickly that it takes about a hundred to cover one trip to memory.
+constexpr int64_t lead_for(int64_t bytes) {
+  return std::clamp<int64_t>((8 << 10) / bytes, 2, kAhead);
+}
 
 inline int block_size(int64_t begin, int64_t end) {
   return static_cast<int>(std::min<int64_t>(kBlock, end - begin));
@@ -25,6 +31,11 @@ class IndexBlock {
  public:
   const uint64_t* values;
   uint64_t limit;
+
+  // Where the next block's values lie. A loop prefetches them a line at a time between its
+  // messages: the CPU does not keep up with a stream amid scattered accesses, and a burst measured
+  // no gain.
+  const void* upcoming = buffer_;
 
   // Takes the first `count` of the ids in [begin, end).
   void read(const Segments& segments, int64_t begin, int64_t end, int count);
@@ -76,7 +87,7 @@ struct Sources {
 
   // Stands for `data` where a loop prefetches `lead` messages ahead. For consecutive rows it makes
   // that a fixed distance, which measured best.
-  const void* data_ahead(int64_t row_bytes, int64_t lead = kAhead) const {
+  const void* data_ahead(int64_t row_bytes, int64_t lead) const {
     constexpr int64_t kStreamAhead = 6 << 10;
     return offset_by(data,
                      is_contiguous ? std::max(kStreamAhead, 2 * row_bytes) - lead * row_bytes : 0);

@@ -57,8 +57,10 @@ class RunReducer {
         writer_.write_row(segment, columns, totals, count);
         rest.begin = end;
       } else {
+        const NarrowLoop loop = narrow_loop<T>(plan_.messages, block);
         const auto write = [&] {
-          return is_narrow(block) ? write_narrow_runs(block) : write_wide_runs(block, columns);
+          return loop != NarrowLoop::kNone ? write_narrow_runs(loop, block)
+                                           : write_wide_runs(block, columns);
         };
         if (!with_checked_rows(block, write)) return false;
         rest.begin += block.length;
@@ -77,9 +79,10 @@ class RunReducer {
     int64_t seen = 0;
     for (; rest.begin < rest.end; rest.begin += block.length) {
       if (!order_.read(rest, block)) return false;
+      const NarrowLoop loop = narrow_loop<T>(plan_.messages, block);
       const auto reduce = [&] {
-        return is_narrow(block)
-                   ? reduce_narrow_runs<T, Reducer>(plan_.messages, block, more)
+        return loop != NarrowLoop::kNone
+                   ? reduce_narrow_runs<T, Reducer>(loop, plan_.messages, block, more)
                    : reduce_wide_runs<T, Reducer>(plan_.messages, {block, 0, 1, columns, more});
       };
       if (!with_checked_rows(block, reduce)) return false;
@@ -92,10 +95,6 @@ class RunReducer {
   }
 
  private:
-  bool is_narrow(const Block& block) const {
-    return narrow_loop<T>(plan_.messages, block) != NarrowLoop::kNone;
-  }
-
   void write_gap(int64_t first, int64_t end, Columns columns) const {
     if (first < end && !mostly_empty_) writer_.write_empty(first, end, columns);
   }
@@ -116,9 +115,9 @@ class RunReducer {
       write_gap(block.segment[run - 1] + 1, block.segment[run], columns);
   }
 
-  bool write_narrow_runs(const Block& block) const {
+  bool write_narrow_runs(NarrowLoop loop, const Block& block) const {
     alignas(kCacheLine) Number totals[(kBlock + 1) * VectorOf<T>::kLanes];
-    if (!reduce_narrow_runs<T, Reducer>(plan_.messages, block, totals)) return false;
+    if (!reduce_narrow_runs<T, Reducer>(loop, plan_.messages, block, totals)) return false;
     Number counts[kBlock];
     for (int run = 0, runs = block.runs; run < runs; ++run)
       counts[run] = static_cast<Number>(block.count(run));

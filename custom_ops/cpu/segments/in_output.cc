@@ -1,14 +1,12 @@
 #include "cpu/segments/in_output.h"
 
-#include "cpu/segments/by_tables.h"
+#include "cpu/segments/indices.h"
+#include "cpu/segments/writer.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
 constexpr int64_t kMaxSlices = 16;  // Each owner reads every id.
-
-// A longer segment would hold up one thread, and its sum would drift.
-constexpr int64_t kMaxChain = 16 << 10;
 
 // Returns where it stopped: at `end`, or at a value past its limit. Messages of segment `dropped`
 // are skipped. It prefetches `per_message` bytes of `upcoming` for each.
@@ -18,17 +16,19 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
              int64_t per_message) {
   constexpr bool kMayBeWide = V::kLanes == VectorOf<T>::kLanes;
   const int64_t width = V::kLanes == 1 ? 1 : messages.width, row_bytes = width * sizeof(T);
-  const int64_t lead = std::clamp<int64_t>(4096 / row_bytes, 2, kAhead);
+  const int64_t lead = lead_for(2 * row_bytes);
   const T* data = static_cast<const T*>(sources.data);
   const T* weights = static_cast<const T*>(messages.weighted ? sources.weights : nullptr);
   const void* ahead = sources.data_ahead(row_bytes, lead);
   const uint64_t *rows = sources.rows.values, *weight_rows = sources.weight_rows.values;
   const uint64_t *segments = ids.values, row_limit = sources.rows.limit, id_limit = ids.limit;
   int64_t i = begin;
-  if (V::kLanes == 1 && sources.is_contiguous && !weights) {  // Here each instruction saved shows.
+  const bool is_far = V::kLanes > 1 || dropped * sizeof(T) > 8 << 20;
+  if (!is_far && sources.is_contiguous && !weights) {  // Here each instruction saved shows.
 #pragma GCC unroll 4
     for (; i < end; ++i) {
       if (HWY_UNLIKELY(segments[i] >= dropped)) break;
+
       store(Reducer::combine(load<V>(out + segments[i]), load<V>(data + i)), out + segments[i]);
     }
   }
@@ -49,7 +49,7 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
       if (kMayBeWide) prefetch(next_row, byte);
     };
     const auto add = [&](auto step) HWY_ATTR {
-      if (V::kLanes > 1) fetch(step.at * sizeof(T));
+      if (is_far) fetch(step.at * sizeof(T));
       V x = step.load(row);
       if (weights) x = x * V(weights[weight_rows[i]]);
       step.store(Reducer::combine(step.load(to), x), to);
@@ -154,7 +154,7 @@ class OutputReducer {
 
 }  // namespace
 
-bool suits_output(const SegmentPlan& plan) {
+bool suits_output(const SegmentPlan& plan, bool has_tables) {
   constexpr int64_t kMaxRowBytes = 256;  // Wider rows repay a sort, by staying in registers.
   constexpr int64_t kCacheBytes = 16 << 20;
   const Messages& messages = plan.messages;
@@ -163,13 +163,15 @@ bool suits_output(const SegmentPlan& plan) {
       row_bytes > kMaxRowBytes) {
     return false;
   }
-  // Millions of single numbers are better grouped, unless they are very thin.
+  // Millions of gathered single numbers are better grouped, unless they are very thin.
   const int64_t rows = plan.segments.count, count = messages.count;
-  const bool is_thin = rows >= count * (messages.width == 1 && count > 1 << 20 ? 8 : 1);
+  const bool is_thin =
+      rows >= count * (messages.width == 1 && messages.indices && count > 1 << 20 ? 8 : 1);
   // Where rows are busier, the gain is that the messages are read in sequence, as tables read them.
   const bool gains_by_sequence = !messages.indices && count * row_bytes >= kCacheBytes &&
                                  (row_bytes <= kCacheLine || rows * row_bytes <= kCacheBytes) &&
-                                 table_parts(plan) == 0;
+                                 !has_tables;
+  // A long segment would hold up one thread, and its sum would drift.
   return (is_thin || gains_by_sequence) && estimate_longest_segment(plan, kMaxChain) <= kMaxChain;
 }
 

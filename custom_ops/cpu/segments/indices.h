@@ -23,15 +23,13 @@ void run_checked(Context& context, const SegmentPlan& plan, int64_t count, Task 
 // Likewise with use(begin, count) for each block of the messages.
 template <class Use>
 void for_each_block(Context& context, const SegmentPlan& plan, Use use) {
-  const int64_t count = plan.messages.count;
-  const int64_t size = std::max<int64_t>(16 << 10, divide_up(count, 256));
-  run_checked(context, plan, divide_up(count, size), [&](int64_t task) {
-    const int64_t end = std::min((task + 1) * size, count);
-    for (int64_t at = task * size; at < end; at += kBlock) {
-      if (!use(at, block_size(at, end))) return false;
+  std::atomic<bool> failed = false;
+  context.parallel_for_ranges(plan.messages.count, 16 << 10, [&](int64_t begin, int64_t end) {
+    for (int64_t at = begin; at < end && !failed; at += kBlock) {
+      if (!use(at, block_size(at, end))) failed = true;
     }
-    return true;
   });
+  if (failed) fail_on_bad_index(plan);
 }
 
 // For a run that has no output to compute.

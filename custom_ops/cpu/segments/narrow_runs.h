@@ -34,7 +34,7 @@ bool scan_runs(const Messages& messages, const Block& block, Compute<T>* totals)
   const int64_t width = messages.width, row_bytes = width * sizeof(T), length = block.length;
   const T* data = static_cast<const T*>(block.data);
   const T* weights = static_cast<const T*>(block.weights);
-  const void *ahead = block.data_ahead(row_bytes), *upcoming = block.upcoming;
+  const void *ahead = block.data_ahead(row_bytes, kAhead), *upcoming = block.upcoming_ids;
   const uint64_t *rows = block.rows.values, *weight_rows = block.weight_rows.values;
   const uint64_t limit = block.rows.limit;
 
@@ -134,13 +134,14 @@ HWY_NOINLINE void fold_runs(const Number* packed, int64_t width, const Block& bl
   }
   for (int k = 0; k < kVectors; ++k) place[k] = lane + Indices(k * held);
 
-  const void* const upcoming = block.upcoming;
+  const void *upcoming_ids = block.upcoming_ids, *upcoming_rows = block.rows.upcoming;
   for (int64_t run = 0, runs = block.runs; run < runs; ++run) {
     int64_t at = block.start[run] * width, ids = block.start[run] * sizeof(int64_t);
     const int64_t end = block.start[run + 1] * width;
     V total = identity;
     do {
-      prefetch(upcoming, ids), prefetch(upcoming, ids + kCacheLine);
+      prefetch(upcoming_ids, ids), prefetch(upcoming_ids, ids + kCacheLine);
+      prefetch(upcoming_rows, ids), prefetch(upcoming_rows, ids + kCacheLine);
 #pragma GCC unroll 4
       for (int k = 0; k < kVectors; ++k) {
         const Number* from = packed + at + k * held;
@@ -167,11 +168,12 @@ HWY_NOINLINE void fold_runs(const Number* packed, int64_t width, const Block& bl
 
 // Run r goes to totals[r * width], and up to a vector more is written.
 template <class T, class Reducer>
-bool reduce_narrow_runs(const Messages& messages, const Block& block, Compute<T>* totals) {
+bool reduce_narrow_runs(NarrowLoop loop, const Messages& messages, const Block& block,
+                        Compute<T>* totals) {
   using Number = Compute<T>;
   using Wide = VectorOf<T>;
   const int64_t width = messages.width;
-  if (narrow_loop<T>(messages, block) == NarrowLoop::kScan) {
+  if (loop == NarrowLoop::kScan) {
     const auto scan = messages.weighted ? scan_runs<T, Reducer, Wide, true>
                       : width <= 8      ? scan_runs<T, Reducer, VectorOf<T, 8>, false>
                                         : scan_runs<T, Reducer, Wide, false>;

@@ -151,7 +151,7 @@ bool Order::read(const Stretch& stretch, Block& block) const {
   } else if (!find_runs_by_id(stretch, block)) {
     return false;
   }
-  block.upcoming = ids_ ? ids_.address_of(stretch.begin + block.length) : block.start;
+  block.upcoming_ids = ids_ ? ids_.address_of(stretch.begin + block.length) : block.start;
   const bool more_follow = stretch.begin + block.length < stretch.end;
   block.is_cut = more_follow && block.runs == 1;
   if (more_follow && block.runs > 1) block.length = block.start[--block.runs];

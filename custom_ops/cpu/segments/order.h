@@ -20,8 +20,7 @@ struct Block : Sources {
   int runs;
   bool is_cut;  // It is one run, which may go on.
 
-  // Where the next block's ids lie. Fetching them bit by bit, between rows, hides a wait.
-  const void* upcoming;
+  const void* upcoming_ids;  // As IndexBlock::upcoming.
 
   // Run r is messages [start[r], start[r + 1]).
   int32_t segment[kBlock + HWY_MAX_BYTES], start[kBlock + HWY_MAX_BYTES];

@@ -24,8 +24,9 @@ void reduce(Context& context, SegmentPlan plan) {
     if (plan.segments.offsets) fail_on_bad_index(plan);
   }
 
-  if (suits_output(plan)) return reduce_in_output(context, plan, out);
-  if (const int64_t parts = table_parts(plan)) return reduce_by_tables(context, plan, parts, out);
+  const int64_t parts = table_parts(plan);
+  if (suits_output(plan, parts > 0)) return reduce_in_output(context, plan, out);
+  if (parts > 0) return reduce_by_tables(context, plan, parts, out);
   if (suits_buckets(plan)) return reduce_by_buckets(context, plan, out);
   reduce_by_runs(context, plan, Order(plan, sort_messages(context, plan)), out);
 }

@@ -9,6 +9,9 @@ ORT_EXT_BEGIN_ISA
 inline constexpr int kPanel = 512;
 inline constexpr int kBufferElements = 4096;
 
+// A longer chain of float additions drifts too far.
+inline constexpr int64_t kMaxChain = 16 << 10;
+
 // Less work than this is not worth waking a thread.
 inline constexpr int64_t kTaskElements = 32 << 10;
 

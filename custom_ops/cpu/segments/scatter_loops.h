@@ -43,7 +43,9 @@ struct Scatter {
   Number* totals;
   int64_t stride;
   bool counts_in_lane;
-  bool is_far;  // The rows or the totals do not stay in the second-level cache.
+  bool is_far;   // The rows or the totals need prefetching.
+  bool streams;  // So do the ids.
+  int64_t lead;
 };
 
 // Takes messages [begin, end), and returns where it stopped: at the end, or at a value past its
@@ -60,7 +62,7 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
   const int64_t row_bytes = width * sizeof(T);
   const int64_t stride = kVectors > 0 ? kVectors * V::kLanes : job.stride;
   const int64_t whole = kOneVector ? 0 : width / V::kLanes * V::kLanes, rest = width - whole;
-  const int64_t lead = kOneVector ? kAhead : std::clamp<int64_t>(8192 / row_bytes, 4, kAhead);
+  const int64_t lead = job.lead;
   const int64_t weight_count =
       kWeighting == Weighting::kPerHead ? job.messages.weights_per_message : 1;
   const T* data = static_cast<const T*>(job.sources.data);
@@ -124,26 +126,41 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
            add(i, offset_by(data, rows[i] * row_bytes), prefetches);
   };
 
+  const auto fetch_line = [&](const IndexBlock& block, int64_t at) __attribute__((always_inline)) {
+    prefetch(block.upcoming, at * sizeof(uint64_t));
+  };
   int64_t i = begin;
   // A message takes two cycles here, so each instruction saved shows.
   if constexpr (kOneVector && V::kLanes <= 8 &&
                 (std::is_same_v<Reducer, Sum> || std::is_same_v<T, float>)) {
     constexpr int kStep = 4;
-    const auto run = [&](auto add_one) __attribute__((always_inline)) HWY_ATTR {
-      for (; i + kStep <= end; i += kStep) {
+    const auto run =
+        [&, streams = job.streams](bool is_contiguous) __attribute__((always_inline)) HWY_ATTR {
+          for (; i + kStep <= end; i += kStep) {
+            if (streams) {
+              fetch_line(job.slots, i);
+              if (!is_contiguous) fetch_line(job.sources.rows, i);
+              for (size_t at = 0; is_contiguous && at < kStep * V::kLanes * sizeof(T);
+                   at += kCacheLine) {
+                prefetch(data, (i + kBlock) * row_bytes + at);
+              }
+            }
 #pragma GCC unroll 4
-        for (int k = 0; k < kStep; ++k) {
-          if (!add_one(i + k)) return void(i += k);
-        }
-      }
-    };
-    if (!job.is_far && !kWeighted && job.sources.is_contiguous) {
-      run([&](int64_t at) HWY_ATTR { return add(at, data + at * width, false); });
-    } else if (!job.is_far) {
-      run([&](int64_t at) HWY_ATTR { return add_indexed(at, false); });
+            for (int k = 0; k < kStep; ++k) {
+              const bool added = is_contiguous ? add(i + k, data + (i + k) * width, false)
+                                               : add_indexed(i + k, false);
+              if (!added) return void(i += k);
+            }
+          }
+        };
+    if (!job.is_far) !kWeighted&& job.sources.is_contiguous ? run(true) : run(false);
+  }
+  for (const int64_t step = job.streams ? kCacheLine / sizeof(uint64_t) : kBlock; i < end;) {
+    fetch_line(job.slots, i), fetch_line(job.sources.rows, i);
+    for (const int64_t stop = std::min(i + step, end); i < stop; ++i) {
+      if (!add_indexed(i, true)) return i;
     }
   }
-  while (i < end && add_indexed(i, true)) ++i;
   return i;
 }
 

@@ -12,7 +12,7 @@ class Subtotals {
  public:
   // Room for all the messages, which tasks share out with from().
   Subtotals(Context& context, const SegmentPlan& plan) : stride_(RowLayout(plan).stride) {
-    if (!kDrifts) return;
+    if (!kDrifts || plan.messages.count <= kMaxChain) return;
     rows_ = context.scratch<uint64_t>(plan.messages.count / kInterval);
     totals_ = context.scratch<Number>(plan.messages.count / kInterval * stride_);
   }
@@ -26,7 +26,7 @@ class Subtotals {
 
   // Takes the slots as scatter() left them.
   void after_block(const Table<Number>& table, const IndexBlock& slots, int count) {
-    if (!kDrifts || (messages_ += count) < kInterval) return;
+    if (!kDrifts || !rows_ || (messages_ += count) < kInterval) return;
     messages_ -= kInterval;
     // The place varies, so that no period in the ids can hide a row.
     const uint32_t fraction = static_cast<uint32_t>(end_) * 0x9e3779b9;

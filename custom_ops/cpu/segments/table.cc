@@ -81,14 +81,20 @@ bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& source
     spread(slots, count, table.hot_row, spare);
   }
 
-  const int64_t data_bytes = messages.rows * messages.width * sizeof(T);
-  // With one number to a row, the CPU runs far enough ahead by itself for longer.
-  const int64_t near_bytes = table.stride == 1 ? 16 << 20 : 2 << 20;
-  const bool is_far = table.rows * table.bytes > near_bytes ||
-                      ((!sources.is_contiguous || table.width > 4) && data_bytes > near_bytes);
+  const int64_t row_bytes = messages.width * sizeof(T);
+  const int64_t scattered_bytes =
+      table.rows * table.bytes + (sources.is_contiguous ? 0 : messages.rows * row_bytes);
+  // The narrower the rows, the more of them the CPU runs ahead by itself.
+  const bool is_far = scattered_bytes > (table.stride == 1 ? 16 : table.stride <= 4 ? 8 : 4) << 20;
+  const bool streams =
+      messages.count * (sizeof(int64_t) + (sources.is_contiguous ? row_bytes : sizeof(int64_t))) >
+      16 << 20;
+  // Where the third-level cache answers, a long lead only crowds the first.
+  const int64_t lead =
+      std::min<int64_t>(lead_for(row_bytes), scattered_bytes > 8 << 20 ? kAhead : kAhead / 4);
   const bool in_lane = table.counts == Counts::kInLane;
-  const Scatter<Compute<T>> job = {messages,     sources, slots, table.totals,
-                                   table.stride, in_lane, is_far};
+  const Scatter<Compute<T>> job = {messages, sources, slots,   table.totals, table.stride,
+                                   in_lane,  is_far,  streams, lead};
   const auto loop = scatter_loop<T, Reducer>(messages, table.stride);
   for (int64_t done = loop(job, 0, count); done < count; done = loop(job, done, count)) {
     if (!slots.check() || !sources.rows.check()) return false;

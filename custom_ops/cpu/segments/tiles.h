@@ -32,7 +32,7 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
   using V = VectorOf<T>;
   constexpr int kVectorBytes = V::kLanes * sizeof(T), kFirstHalf = (kVectors + 1) / 2;
   constexpr int kBaseLead = 4;
-  constexpr int kLead = std::min(8192 / (kVectors * kVectorBytes), kAhead);
+  constexpr int64_t kLead = lead_for(kVectors * kVectorBytes);
   if constexpr (kExact) tile = {0, kVectors * V::kLanes};
   const Block& block = batch.block;
   const int64_t overlap = kVectors * V::kLanes - tile.count;
@@ -76,7 +76,7 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
   for (int64_t run = batch.first; run < batch.first + batch.count; ++run) {
     V totals[kVectors];
     for (V& total : totals) total = Reducer::template identity<V>();
-    const void* upcoming = offset_by(block.upcoming, i * sizeof(int64_t));
+    const void* upcoming = offset_by(block.upcoming_ids, i * sizeof(int64_t));
     prefetch(upcoming), prefetch(upcoming, kCacheLine);
     for (const int64_t end = block.start[run + 1]; i < end; ++i) {
       const uint64_t index = rows[i];
