@@ -155,22 +155,20 @@ class OutputReducer {
 }  // namespace
 
 bool suits_output(const SegmentPlan& plan, bool has_tables) {
-  constexpr int64_t kMaxRowBytes = 256;  // Wider rows repay a sort, by staying in registers.
+  constexpr int64_t kMaxRowBytes = 256;  // Wider rows mostly repay a sort.
   constexpr int64_t kCacheBytes = 16 << 20;
   const Messages& messages = plan.messages;
   const int64_t size = size_of(plan.type), row_bytes = messages.width * size;
-  if (size < 4 || plan.finish.needs_count() || messages.weights_per_message > 1 ||
-      row_bytes > kMaxRowBytes) {
-    return false;
-  }
-  // Millions of gathered single numbers are better grouped, unless they are very thin.
   const int64_t rows = plan.segments.count, count = messages.count;
+  if (size < 4 || plan.finish.needs_count() || messages.weights_per_message > 1) return false;
+  const bool is_cached = rows * row_bytes <= kCacheBytes;
+  if (row_bytes > kMaxRowBytes && !(is_cached && rows >= count)) return false;
+  // Millions of gathered single numbers are better grouped, unless they are very thin.
   const bool is_thin =
       rows >= count * (messages.width == 1 && messages.indices && count > 1 << 20 ? 8 : 1);
   // Where rows are busier, the gain is that the messages are read in sequence, as tables read them.
   const bool gains_by_sequence = !messages.indices && count * row_bytes >= kCacheBytes &&
-                                 (row_bytes <= kCacheLine || rows * row_bytes <= kCacheBytes) &&
-                                 !has_tables;
+                                 (row_bytes <= kCacheLine || is_cached) && !has_tables;
   // A long segment would hold up one thread, and its sum would drift.
   return (is_thin || gains_by_sequence) && estimate_longest_segment(plan, kMaxChain) <= kMaxChain;
 }

@@ -27,30 +27,29 @@ void spread(IndexBlock& slots, int count, uint64_t hot_row, uint64_t first_spare
   });
 }
 
-// Lays rows that fit V end to end, and up to a vector more.
-template <class V, class Number>
-void remove_padding(const Number* rows, int64_t count, RowLayout layout, Number* __restrict to) {
-  for (int64_t i = 0; i < count; ++i) {
-    store(load_first<V>(rows + i * layout.stride, layout.width), to + i * layout.width);
-  }
-}
-
-// `untouched` is what the count's lane holds in an empty row.
+// Lays rows that are narrower than a vector end to end, each total with its row's count beside it.
+// It writes up to a vector more. `untouched` is what the count's lane holds in an empty row.
 template <class Number>
 HWY_NOINLINE void unpack(const Number* rows, int64_t count, RowLayout layout, Number untouched,
                          Number* __restrict totals, Number* __restrict counts) {
-  const auto count_from = [=](Number lane) { return untouched == 0 ? lane : Number(lane == 0); };
-  if (layout.width == 1) {
-    for (int64_t i = 0; i < count; ++i) {
-      totals[i] = rows[2 * i];
-      counts[i] = count_from(rows[2 * i + 1]);
+  using V = VectorOf<Number>;
+  hwy::MakeSigned<Number> total_lanes[V::kLanes] = {}, count_lanes[V::kLanes] = {};
+  int filled = 0;
+  for (int row = 0; row < V::kLanes; row += layout.stride) {
+    for (int column = 0; column < layout.width; ++column, ++filled) {
+      total_lanes[filled] = row + column;
+      count_lanes[filled] = (row + layout.width) % V::kLanes;
     }
-    return;
   }
-  layout.width <= 4 ? remove_padding<VectorOf<Number, 4>>(rows, count, layout, totals)
-                    : remove_padding<VectorOf<Number>>(rows, count, layout, totals);
-  for (int64_t i = 0; layout.counts == Counts::kInLane && i < count; ++i) {
-    counts[i] = count_from(rows[i * layout.stride + layout.width]);
+  const auto pick = [](V from, const auto* lanes) HWY_ATTR -> V {
+    return hn::TableLookupLanes(from.raw, hn::SetTableIndices(typename V::Tag(), lanes));
+  };
+  for (int64_t at = 0, to = 0; at < count * layout.stride; at += V::kLanes, to += filled) {
+    const V some = load<V>(rows + at);
+    store(pick(some, total_lanes), totals + to);
+    if (layout.counts != Counts::kInLane) continue;
+    const V lane = pick(some, count_lanes);
+    store(untouched == 0 ? lane : select(lane == V(0), V(1), V(0)), counts + to);
   }
 }
 
@@ -125,12 +124,11 @@ void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& tabl
     writer.write_elements((first_segment + first) * width, (end - first) * width, table.row(first),
                           nullptr);
   } else if (width < kLanes) {
-    constexpr int64_t kRows = kBufferElements / kLanes;
-    for (; first < end; first += kRows) {
-      const int64_t rows = std::min(kRows, end - first);
-      alignas(kCacheLine) Number totals[kBufferElements], counts[kRows];
+    for (const int64_t most = kBufferElements / table.stride; first < end; first += most) {
+      const int64_t rows = std::min(most, end - first);
+      alignas(kCacheLine) Number totals[kBufferElements + kLanes], counts[kBufferElements + kLanes];
       unpack(table.row(first), rows, table, Reducer::template identity<Number>(), totals, counts);
-      writer.write_narrow_rows(first_segment + first, rows, totals, counts);
+      writer.write_elements((first_segment + first) * width, rows * width, totals, counts);
     }
   } else {
     for (int64_t i = first; i < end; ++i) {

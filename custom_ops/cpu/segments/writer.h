@@ -141,8 +141,9 @@ class Writer {
 
   template <class CountAt>
   HWY_INLINE void write(const Number* totals, T* out, int64_t size, CountAt count_at) const {
-    if (!kIsHalf<T> && how_.start == Start::kNothing && !how_.needs_count()) {
-      return streams_ ? stream_.copy(totals, size * sizeof(T), out) : convert(totals, size, out);
+    if (how_.start == Start::kNothing && !how_.needs_count()) {
+      if (!streams_) return convert(totals, size, out);
+      if (!kIsHalf<T>) return stream_.copy(totals, size * sizeof(T), out);
     }
     for_each_piece(out, size, [&](int64_t at, int64_t count) HWY_ATTR {
       alignas(kCacheLine) T piece[kPanel];
