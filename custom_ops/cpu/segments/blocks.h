@@ -16,10 +16,11 @@ inline constexpr int kBlock = 512;
 // A block is followed by this many more values, which are good only for prefetching.
 inline constexpr int kAhead = 128;
 
-// How many messages ahead a loop prefetches, if it fetches this much for each. Narrow ones go by so
-// quickly that it takes about a hundred to cover one trip to memory.
-constexpr int64_t lead_for(int64_t bytes) {
-  return std::clamp<int64_t>((8 << 10) / bytes, 2, kAhead);
+// How many messages ahead a loop prefetches, if it fetches `bytes` for each from all over `spread`.
+// Narrow ones go by so quickly that it takes about a hundred to cover a trip to memory; but where
+// the third-level cache answers, so many would only crowd the first.
+inline int64_t lead_for(int64_t bytes, int64_t spread) {
+  return std::clamp<int64_t>((8 << 10) / bytes, 2, spread > 8 << 20 ? kAhead : kAhead / 4);
 }
 
 inline int block_size(int64_t begin, int64_t end) {

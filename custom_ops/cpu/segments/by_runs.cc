@@ -221,9 +221,12 @@ bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void*
 }  // namespace
 
 int64_t run_task_size(const Order& order, int64_t width) {
-  const int64_t tasks = std::max<int64_t>(kMaxTasks / divide_up(width, kPanel), 1);
-  return std::max(fewest_task_messages(std::min<int64_t>(width, kPanel)),
-                  divide_up(order.count(), tasks));
+  const int64_t worthwhile = order.count() / fewest_task_messages(std::min<int64_t>(width, kPanel));
+  // Past the first few, a task must repay its own cost several times over.
+  const int64_t wanted = std::clamp<int64_t>(worthwhile, 1, std::max<int64_t>(worthwhile / 8, 8));
+  const int64_t most = std::max<int64_t>(kMaxTasks / divide_up(width, kPanel), 1);
+  const int64_t tasks = std::min<int64_t>(std::bit_ceil<uint64_t>(wanted), most);
+  return std::max<int64_t>(divide_up(order.count(), tasks), 1);
 }
 
 bool reduce_by_runs(Context& context, const SegmentPlan& plan, const Order& order, void* out) {

@@ -16,7 +16,7 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
              int64_t per_message) {
   constexpr bool kMayBeWide = V::kLanes == VectorOf<T>::kLanes;
   const int64_t width = V::kLanes == 1 ? 1 : messages.width, row_bytes = width * sizeof(T);
-  const int64_t lead = lead_for(2 * row_bytes);
+  const int64_t lead = lead_for(2 * row_bytes, dropped * row_bytes);
   const T* data = static_cast<const T*>(sources.data);
   const T* weights = static_cast<const T*>(messages.weighted ? sources.weights : nullptr);
   const void* ahead = sources.data_ahead(row_bytes, lead);

@@ -34,7 +34,8 @@ bool scan_runs(const Messages& messages, const Block& block, Compute<T>* totals)
   const int64_t width = messages.width, row_bytes = width * sizeof(T), length = block.length;
   const T* data = static_cast<const T*>(block.data);
   const T* weights = static_cast<const T*>(block.weights);
-  const void *ahead = block.data_ahead(row_bytes, kAhead), *upcoming = block.upcoming_ids;
+  const int64_t lead = lead_for(V::kLanes * sizeof(T), messages.rows * row_bytes);
+  const void *ahead = block.data_ahead(row_bytes, lead), *upcoming = block.upcoming_ids;
   const uint64_t *rows = block.rows.values, *weight_rows = block.weight_rows.values;
   const uint64_t limit = block.rows.limit;
 
@@ -45,7 +46,7 @@ bool scan_runs(const Messages& messages, const Block& block, Compute<T>* totals)
   V total = Reducer::template identity<V>();
 #pragma GCC unroll 2
   for (int64_t i = 0; i < length; ++i) {
-    const uint64_t row = rows[i], later = rows[i + kAhead] * row_bytes;
+    const uint64_t row = rows[i], later = rows[i + lead] * row_bytes;
     if (HWY_UNLIKELY(row >= limit)) return false;
     prefetch(ahead, later), prefetch(ahead, later + V::kLanes * sizeof(T) - 1);
     prefetch(upcoming, i * sizeof(int64_t));

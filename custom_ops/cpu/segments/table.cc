@@ -88,12 +88,11 @@ bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& source
   const bool streams =
       messages.count * (sizeof(int64_t) + (sources.is_contiguous ? row_bytes : sizeof(int64_t))) >
       16 << 20;
-  // Where the third-level cache answers, a long lead only crowds the first.
-  const int64_t lead =
-      std::min<int64_t>(lead_for(row_bytes), scattered_bytes > 8 << 20 ? kAhead : kAhead / 4);
   const bool in_lane = table.counts == Counts::kInLane;
-  const Scatter<Compute<T>> job = {messages, sources, slots,   table.totals, table.stride,
-                                   in_lane,  is_far,  streams, lead};
+  const Scatter<Compute<T>> job = {
+      messages,     sources,      slots,
+      table.totals, table.stride, in_lane,
+      is_far,       streams,      lead_for(row_bytes, scattered_bytes)};
   const auto loop = scatter_loop<T, Reducer>(messages, table.stride);
   for (int64_t done = loop(job, 0, count); done < count; done = loop(job, done, count)) {
     if (!slots.check() || !sources.rows.check()) return false;

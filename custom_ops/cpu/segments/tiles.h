@@ -32,11 +32,11 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
   using V = VectorOf<T>;
   constexpr int kVectorBytes = V::kLanes * sizeof(T), kFirstHalf = (kVectors + 1) / 2;
   constexpr int kBaseLead = 4;
-  constexpr int64_t kLead = lead_for(kVectors * kVectorBytes);
   if constexpr (kExact) tile = {0, kVectors * V::kLanes};
   const Block& block = batch.block;
   const int64_t overlap = kVectors * V::kLanes - tile.count;
   const int64_t row_bytes = (kExact ? tile.count : messages.width) * sizeof(T);
+  const int64_t lead = lead_for(kVectors * kVectorBytes, messages.rows * row_bytes);
   const bool may_straddle =
       !kExact ||
       reinterpret_cast<uintptr_t>(block.data) % std::min<int64_t>(row_bytes, kCacheLine) != 0;
@@ -59,7 +59,7 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
 
   const int64_t weight_bytes = (kExact ? 1 : messages.weights_per_message) * sizeof(T);
   const T* data = static_cast<const T*>(block.data) + tile.begin;
-  const void* ahead = offset_by(block.data_ahead(row_bytes, kLead), tile.begin * sizeof(T));
+  const void* ahead = offset_by(block.data_ahead(row_bytes, lead), tile.begin * sizeof(T));
   const T* weights = static_cast<const T*>(block.weights);
   int64_t weight_of[kVectors] = {};
   if constexpr (kWeighting == Weighting::kPerHead) {
@@ -81,11 +81,11 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
     for (const int64_t end = block.start[run + 1]; i < end; ++i) {
       const uint64_t index = rows[i];
       if (HWY_UNLIKELY(index >= limit)) return false;
-      fetch(offset_by(ahead, rows[i + kLead] * row_bytes));
+      fetch(offset_by(ahead, rows[i + lead] * row_bytes));
       const T* own = weights;
       if constexpr (kWeighting != Weighting::kNone) {
         own = offset_by(weights, weight_rows[i] * weight_bytes);
-        const T* later = offset_by(weights, weight_rows[i + kLead] * weight_bytes);
+        const T* later = offset_by(weights, weight_rows[i + lead] * weight_bytes);
         kWeighting == Weighting::kPerElement ? fetch(later) : prefetch(later);
       }
       const T* row = offset_by(data, index * row_bytes);
