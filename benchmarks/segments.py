@@ -250,6 +250,8 @@ def _reductions(quick: bool) -> Iterator[Reduction]:
         variants, (1, 64), ("sorted", "uniform"), (False, True)
     ):
         yield Reduction(distribution, 500_000, width, gather, reduction, dtype)
+    for (reduction, dtype), width in itertools.product(variants[:3], (3, 16)):
+        yield Reduction("mostly empty", 500_000, width, False, reduction, dtype)
 
 
 UNTUNED = [
