@@ -28,7 +28,6 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
 #pragma GCC unroll 4
     for (; i < end; ++i) {
       if (HWY_UNLIKELY(segments[i] >= dropped)) break;
-
       store(Reducer::combine(load<V>(out + segments[i]), load<V>(data + i)), out + segments[i]);
     }
   }

@@ -34,6 +34,12 @@ struct HeadLookup {
   }
 };
 
+struct Prefetching {
+  bool rows;     // Whether narrow rows and their totals need it. Wider ones always get it.
+  int64_t lead;  // By how many messages.
+  bool streams;  // Whether the ids, and what else is read in order, need it.
+};
+
 // Message i goes to totals + slots.values[i] * stride.
 template <class Number>
 struct Scatter {
@@ -43,9 +49,7 @@ struct Scatter {
   Number* totals;
   int64_t stride;
   bool counts_in_lane;
-  bool is_far;   // The rows or the totals need prefetching.
-  bool streams;  // So do the ids.
-  int64_t lead;
+  Prefetching prefetching;
 };
 
 // Takes messages [begin, end), and returns where it stopped: at the end, or at a value past its
@@ -62,7 +66,8 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
   const int64_t row_bytes = width * sizeof(T);
   const int64_t stride = kVectors > 0 ? kVectors * V::kLanes : job.stride;
   const int64_t whole = kOneVector ? 0 : width / V::kLanes * V::kLanes, rest = width - whole;
-  const int64_t lead = job.lead;
+  const int64_t lead = job.prefetching.lead;
+  const bool streams = job.prefetching.streams;
   const int64_t weight_count =
       kWeighting == Weighting::kPerHead ? job.messages.weights_per_message : 1;
   const T* data = static_cast<const T*>(job.sources.data);
@@ -134,28 +139,28 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
   if constexpr (kOneVector && V::kLanes <= 8 &&
                 (std::is_same_v<Reducer, Sum> || std::is_same_v<T, float>)) {
     constexpr int kStep = 4;
-    const auto run =
-        [&, streams = job.streams](bool is_contiguous) __attribute__((always_inline)) HWY_ATTR {
-          for (; i + kStep <= end; i += kStep) {
-            if (streams) {
-              fetch_line(job.slots, i);
-              if (!is_contiguous) fetch_line(job.sources.rows, i);
-              for (size_t at = 0; is_contiguous && at < kStep * V::kLanes * sizeof(T);
-                   at += kCacheLine) {
-                prefetch(data, (i + kBlock) * row_bytes + at);
-              }
-            }
-#pragma GCC unroll 4
-            for (int k = 0; k < kStep; ++k) {
-              const bool added = is_contiguous ? add(i + k, data + (i + k) * width, false)
-                                               : add_indexed(i + k, false);
-              if (!added) return void(i += k);
-            }
+    const auto run = [&](bool is_contiguous) __attribute__((always_inline)) HWY_ATTR {
+      for (; i + kStep <= end; i += kStep) {
+        if (streams) {
+          fetch_line(job.slots, i);
+          if (!is_contiguous) fetch_line(job.sources.rows, i);
+          for (size_t at = 0; is_contiguous && at < kStep * V::kLanes * sizeof(T);
+               at += kCacheLine) {
+            prefetch(data, (i + kBlock) * row_bytes + at);
           }
-        };
-    if (!job.is_far) !kWeighted&& job.sources.is_contiguous ? run(true) : run(false);
+        }
+#pragma GCC unroll 4
+        for (int k = 0; k < kStep; ++k) {
+          const bool added =
+              is_contiguous ? add(i + k, data + (i + k) * width, false) : add_indexed(i + k, false);
+          if (!added) return void(i += k);
+        }
+      }
+    };
+    const bool in_order = !kWeighted && job.sources.is_contiguous;
+    if (!job.prefetching.rows) in_order ? run(true) : run(false);
   }
-  for (const int64_t step = job.streams ? kCacheLine / sizeof(uint64_t) : kBlock; i < end;) {
+  for (const int64_t step = streams ? kCacheLine / sizeof(uint64_t) : kBlock; i < end;) {
     fetch_line(job.slots, i), fetch_line(job.sources.rows, i);
     for (const int64_t stop = std::min(i + step, end); i < stop; ++i) {
       if (!add_indexed(i, true)) return i;

@@ -27,6 +27,18 @@ void spread(IndexBlock& slots, int count, uint64_t hot_row, uint64_t first_spare
   });
 }
 
+Prefetching choose_prefetching(const RowLayout& table, int64_t table_rows, const Messages& messages,
+                               int64_t element_bytes, bool is_contiguous) {
+  constexpr int64_t kMegabyte = 1 << 20, kIdBytes = sizeof(int64_t);
+  const int64_t row_bytes = messages.width * element_bytes;
+  const int64_t scattered =
+      table_rows * table.bytes + (is_contiguous ? 0 : messages.rows * row_bytes);
+  const int64_t in_order = messages.count * (kIdBytes + (is_contiguous ? row_bytes : kIdBytes));
+  // The narrower the rows, the more of them the CPU runs ahead by itself.
+  const int64_t near = (table.stride == 1 ? 16 : table.stride <= 4 ? 8 : 4) * kMegabyte;
+  return {scattered > near, lead_for(row_bytes, scattered), in_order > 16 * kMegabyte};
+}
+
 // Lays rows that are narrower than a vector end to end, each total with its row's count beside it.
 // It writes up to a vector more. `untouched` is what the count's lane holds in an empty row.
 template <class Number>
@@ -80,19 +92,11 @@ bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& source
     spread(slots, count, table.hot_row, spare);
   }
 
-  const int64_t row_bytes = messages.width * sizeof(T);
-  const int64_t scattered_bytes =
-      table.rows * table.bytes + (sources.is_contiguous ? 0 : messages.rows * row_bytes);
-  // The narrower the rows, the more of them the CPU runs ahead by itself.
-  const bool is_far = scattered_bytes > (table.stride == 1 ? 16 : table.stride <= 4 ? 8 : 4) << 20;
-  const bool streams =
-      messages.count * (sizeof(int64_t) + (sources.is_contiguous ? row_bytes : sizeof(int64_t))) >
-      16 << 20;
   const bool in_lane = table.counts == Counts::kInLane;
-  const Scatter<Compute<T>> job = {
-      messages,     sources,      slots,
-      table.totals, table.stride, in_lane,
-      is_far,       streams,      lead_for(row_bytes, scattered_bytes)};
+  const Prefetching prefetching =
+      choose_prefetching(table, table.rows, messages, sizeof(T), sources.is_contiguous);
+  const Scatter<Compute<T>> job = {messages,     sources, slots,      table.totals,
+                                   table.stride, in_lane, prefetching};
   const auto loop = scatter_loop<T, Reducer>(messages, table.stride);
   for (int64_t done = loop(job, 0, count); done < count; done = loop(job, done, count)) {
     if (!slots.check() || !sources.rows.check()) return false;
