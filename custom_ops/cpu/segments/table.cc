@@ -43,7 +43,7 @@ Prefetching choose_prefetching(const RowLayout& table, int64_t table_rows, const
 // It writes up to a vector more. `untouched` is what the count's lane holds in an empty row.
 template <class Number>
 HWY_NOINLINE void unpack(const Number* rows, int64_t count, RowLayout layout, Number untouched,
-                         Number* __restrict totals, Number* __restrict counts) {
+                         Number* totals, Number* counts) {
   using V = VectorOf<Number>;
   hwy::MakeSigned<Number> total_lanes[V::kLanes] = {}, count_lanes[V::kLanes] = {};
   int filled = 0;
@@ -56,13 +56,14 @@ HWY_NOINLINE void unpack(const Number* rows, int64_t count, RowLayout layout, Nu
   const auto pick = [](V from, const auto* lanes) HWY_ATTR -> V {
     return hn::TableLookupLanes(from.raw, hn::SetTableIndices(typename V::Tag(), lanes));
   };
-  for (int64_t at = 0, to = 0; at < count * layout.stride; at += V::kLanes, to += filled) {
-    const V some = load<V>(rows + at);
-    store(pick(some, total_lanes), totals + to);
-    if (layout.counts != Counts::kInLane) continue;
+  for_each_vector<V>(count * layout.stride, [&](auto step) HWY_ATTR {
+    const V some = step.load(rows);
+    store(pick(some, total_lanes), std::exchange(totals, totals + filled));
+    if (layout.counts != Counts::kInLane) return;
     const V lane = pick(some, count_lanes);
-    store(untouched == 0 ? lane : select(lane == V(0), V(1), V(0)), counts + to);
-  }
+    store(untouched == 0 ? lane : select(lane == V(0), V(1), V(0)),
+          std::exchange(counts, counts + filled));
+  });
 }
 
 }  // namespace
