@@ -35,7 +35,7 @@ Prefetching choose_prefetching(const RowLayout& table, int64_t table_rows, const
       table_rows * table.bytes + (is_contiguous ? 0 : messages.rows * row_bytes);
   const int64_t in_order = messages.count * (kIdBytes + (is_contiguous ? row_bytes : kIdBytes));
   // The narrower the rows, the more of them the CPU runs ahead by itself.
-  const int64_t near = (table.stride == 1 ? 16 : table.stride <= 4 ? 8 : 4) * kMegabyte;
+  const int64_t near = (table.stride <= 4 ? 8 : 4) * kMegabyte;
   return {scattered > near, lead_for(row_bytes, scattered), in_order > 16 * kMegabyte};
 }
 
