@@ -81,22 +81,22 @@ class Broadcast {
   int64_t strides_[Operand::kMaxAxes] = {};
 };
 
-// The output as `head` elements before its first aligned packet, whole packets, and a tail.
-// It is all tail if a source is misaligned in another way than the output.
+// Two packets a thread keep 64 KB of loads in flight on a full multiprocessor.
+inline constexpr int kPacketsPerThread = 2, kPacketsPerBlock = kBlock * kPacketsPerThread;
+
+// The output as `head` elements before its first aligned packet, whole blocks of packets, and a
+// tail. It is all tail if a source is misaligned in another way than the output. With no test for
+// each packet, the compiler cannot put off one's load until the one before is done.
 struct Cut {
-  int64_t size, head, packets;
+  int64_t size, head, blocks;
 };
 
-// Two packets a thread keep 64 KB of loads in flight on a full multiprocessor.
-inline constexpr int kPacketsPerThread = 2;
-
 template <int N, class Source>
-ORT_EXT_DEVICE auto load_batch(const Source& source, Cut cut, int64_t first) {
-  Batch<typename Source::Element, N, kPacketsPerThread> batch = {};
+ORT_EXT_DEVICE auto load_batch(const Source& source, int64_t first) {
+  Batch<typename Source::Element, N, kPacketsPerThread> batch;
 #pragma unroll
   for (int i = 0; i < kPacketsPerThread; ++i) {
-    const int64_t packet = first + i * kBlock;
-    if (packet < cut.packets) batch.packets[i] = source.template packet<N>(cut.head + packet * N);
+    batch.packets[i] = source.template packet<N>(first + i * kBlock * N);
   }
   return batch;
 }
@@ -106,20 +106,21 @@ ORT_EXT_DEVICE auto load_batch(const Source& source, Cut cut, int64_t first) {
 template <int N, class Out, class Function, class... Sources>
 __global__ void __launch_bounds__(kBlock, std::min({Sources::kResidentBlocks...}))
     map_kernel(Out* out, Cut cut, Function function, Sources... sources) {
-  const int64_t first = int64_t{blockIdx.x} * (kBlock * kPacketsPerThread) + threadIdx.x;
-  [&](const auto&... batches) {
+  if (blockIdx.x < cut.blocks) {
+    const int64_t first = cut.head + (int64_t{blockIdx.x} * kPacketsPerBlock + threadIdx.x) * N;
+    [&](const auto&... batches) {
 #pragma unroll
-    for (int i = 0; i < kPacketsPerThread; ++i) {
-      const int64_t packet = first + i * kBlock;
-      if (packet >= cut.packets) break;
-      Packet<Out, N>::of([&](int j) {
-        return narrow<Out>(function(batches.packets[i][j]...));
-      }).store(out + cut.head + packet * N);
-    }
-  }(load_batch<N>(sources, cut, first)...);
+      for (int i = 0; i < kPacketsPerThread; ++i) {
+        Packet<Out, N>::of([&](int j) {
+          return narrow<Out>(function(batches.packets[i][j]...));
+        }).store(out + first + i * kBlock * N);
+      }
+    }(load_batch<N>(sources, first)...);
+  }
 
   // The head and the tail take a thread an element.
-  const int64_t loose = thread_index() + (thread_index() < cut.head ? 0 : cut.packets * N);
+  const int64_t loose =
+      thread_index() + (thread_index() < cut.head ? 0 : cut.blocks * kPacketsPerBlock * N);
   if (loose < cut.size) out[loose] = narrow<Out>(function(widen(sources.element(loose))...));
 }
 
@@ -129,9 +130,9 @@ void map_elements(Stream& stream, Out* out, int64_t size, Function function, Sou
   const auto misplaced = static_cast<int64_t>(reinterpret_cast<uintptr_t>(out) / sizeof(Out) % N);
   const int64_t head = std::min((N - misplaced) % N, size);
   const bool in_step = (sources.has_packets_from(head, N) && ...);
-  const Cut cut = {size, head, in_step ? (size - head) / N : 0};
-  const Grid grid = {std::max(divide_up(cut.packets, kBlock * kPacketsPerThread),
-                              divide_up(size - cut.packets * N, kBlock))};
+  const Cut cut = {size, head, in_step ? (size - head) / (kPacketsPerBlock * N) : 0};
+  const Grid grid = {
+      std::max(cut.blocks, divide_up(size - cut.blocks * kPacketsPerBlock * N, kBlock))};
   stream.launch(map_kernel<N, Out, Function, Sources...>, grid, out, cut, function, sources...);
 }
 

@@ -3,6 +3,7 @@
 
 #include <bit>
 
+#include "core/tensor.h"
 #include "cuda/numbers.cuh"
 
 namespace ort_ext::cuda {
@@ -42,6 +43,19 @@ struct Span {
   ORT_EXT_DEVICE bool has(int i) const { return (*this)[i] < end; }
   ORT_EXT_DEVICE void skip(int count) { begin += count * step; }
 };
+
+// Leaves `values` as they are if there is no array. Its type is settled outside the loop, which
+// lets the loads overlap.
+template <int kCount>
+ORT_EXT_DEVICE void look_up(IndexArray array, const int64_t (&at)[kCount],
+                            int64_t (&values)[kCount]) {
+  const auto load = [&](const auto* typed) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = typed[at[i]];
+  };
+  if (array.type == DType::kInt64) load(static_cast<const int64_t*>(array.data));
+  if (array.type == DType::kInt32) load(static_cast<const int32_t*>(array.data));
+}
 
 // The first position in [begin, end) from which `holds` is true, or end.
 template <class Predicate>

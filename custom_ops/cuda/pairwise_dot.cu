@@ -9,7 +9,8 @@ namespace ort_ext::cuda {
 namespace {
 
 constexpr int kTile = 4;
-constexpr int kStagedRows = 256;
+constexpr int kStagedRows = kBlock;
+constexpr int kLoads = 8;  // That a thread has in flight.
 
 // What one sample takes of a block.
 struct Layout {
@@ -23,11 +24,14 @@ struct Layout {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kBlock, 2)
+__global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 2 : 4)
     pairwise_dot_kernel(const PairwiseDotPlan plan, Layout layout, T* out) {
   using Real = Compute<T>;
   constexpr int kColumns = 128 / sizeof(Real);
-  __shared__ Real staged[kStagedRows][kColumns + 1];  // The spare column spreads rows over banks.
+  constexpr int kPitch = kColumns + 1;  // The spare column spreads rows over banks.
+  constexpr int kRoom = kStagedRows * kPitch;
+  __shared__ Real staged[kRoom];
+  __shared__ const T* sources[kStagedRows];
 
   const Pairs pairs = plan.pairs;
   const int thread = threadIdx.x;
@@ -38,44 +42,69 @@ __global__ void __launch_bounds__(kBlock, 2)
   int top = 0, left = thread % layout.tiles * kTile;
   while (left > top) left -= top += kTile;
 
+  const int rows = samples * layout.rows;
+  if (thread < rows) {
+    // The last feature fills up the last tiles.
+    const Feature feature = plan.features[at_most(thread % layout.rows, pairs.features - 1)];
+    sources[thread] = feature.row<T>(first_sample + thread / layout.rows);
+  }
+  __syncthreads();
+
   Real totals[kTile][kTile] = {};
   for (int64_t begin = 0; begin < plan.width; begin += kColumns) {
     const auto columns = static_cast<int>(at_most<int64_t>(kColumns, plan.width - begin));
-    if (const int column = thread % kColumns; column < columns) {
-#pragma unroll 4
-      for (int row = thread / kColumns; row < samples * layout.rows; row += kBlock / kColumns) {
-        // The last feature fills up the last tiles.
-        const Feature feature = plan.features[at_most(row % layout.rows, pairs.features - 1)];
-        staged[row][column] =
-            widen(feature.row<T>(first_sample + row / layout.rows)[begin + column]);
+    const int lanes = columns > kColumns / 2 ? kColumns : kColumns / 2;
+    if (const int column = thread & (lanes - 1); column < columns) {
+#pragma unroll 1
+      for (int first = thread / lanes, step = kBlock / lanes; first < rows;
+           first += kLoads * step) {
+        T loaded[kLoads];
+#pragma unroll
+        for (int i = 0; i < kLoads; ++i)
+          loaded[i] = sources[at_most(first + i * step, rows - 1)][begin + column];
+#pragma unroll
+        for (int i = 0; i < kLoads; ++i) {
+          if (first + i * step < rows)
+            staged[(first + i * step) * kPitch + column] = widen(loaded[i]);
+        }
       }
     }
     __syncthreads();
     for (int column = 0; sample < samples && column < columns; ++column) {
-      const auto* own = staged + sample * layout.rows;
+      const Real* own = staged + sample * layout.rows * kPitch + column;
 #pragma unroll
       for (int i = 0; i < kTile; ++i) {
 #pragma unroll
         for (int j = 0; j < kTile; ++j) {
-          totals[i][j] = mul_add(own[top + i][column], own[left + j][column], totals[i][j]);
+          totals[i][j] = mul_add(own[(top + i) * kPitch], own[(left + j) * kPitch], totals[i][j]);
         }
       }
     }
     __syncthreads();
   }
 
-  if (sample >= samples) return;
-  T* to = out + (first_sample + sample) * pairs.count();
+  // The products pass through shared memory, so that a warp writes neighbouring ones.
+  const int count = samples * pairs.count();
+  for (int done = 0; done < count; done += kRoom) {
+    const auto place = [&](int position, Real product) {
+      const int at = sample * pairs.count() + position - done;
+      if (position >= 0 && at >= 0 && at < kRoom) staged[at] = product;
+    };
 #pragma unroll
-  for (int i = 0; i < kTile; ++i) {
+    for (int i = 0; i < kTile; ++i) {
 #pragma unroll
-    for (int j = 0; j < kTile; ++j) {
-      const int row = top + i, column = left + j;
-      if (row >= pairs.features || column > row) continue;
-      const T product = narrow<T>(totals[i][j]);
-      if (const int at = pairs.position(row, column); at >= 0) to[at] = product;
-      if (const int at = pairs.position(column, row); at >= 0) to[at] = product;
+      for (int j = 0; j < kTile; ++j) {
+        const int row = top + i, column = left + j;
+        if (sample >= samples || row >= pairs.features || column > row) continue;
+        place(pairs.position(row, column), totals[i][j]);
+        place(pairs.position(column, row), totals[i][j]);
+      }
     }
+    __syncthreads();
+    T* to = out + first_sample * pairs.count() + done;
+    for (int at = thread; at < at_most(count - done, +kRoom); at += kBlock)
+      to[at] = narrow<T>(staged[at]);
+    __syncthreads();
   }
 }
 

@@ -42,10 +42,10 @@ class Stream {
   void finish();
 
   template <class T>
-  T* zeroed_scratch() {
-    T* value = scratch<T>(1);
-    check(cudaMemsetAsync(value, 0, sizeof(T), enqueue()));
-    return value;
+  T* zeroed_scratch(int64_t count = 1) {
+    T* values = scratch<T>(count);
+    check(cudaMemsetAsync(values, 0, count * sizeof(T), enqueue()));
+    return values;
   }
 
   // The stream, for a call that adds work to it.

@@ -45,7 +45,8 @@ def test_short_and_long_segments(backend, lengths, width, dtype, shuffled):
     ids, count = ids_of(lengths, shuffled), len(lengths)
     data, base = numbers((ids.size, width), dtype), numbers((count, width), dtype, 1)
     indices, weights = segment_ids("uniform", ids.size, 50), numbers(ids.size, dtype, 2)
-    Call("SegmentReduce", data, ids, count, reduction="min").check(backend)
+    data[0, 0] = 1e-35  # Too small for a fixed point, so that float32 sums are grouped too.
+    Call("SegmentReduce", data, ids, None, reduction="min").check(backend)
     Call("SegmentReduce", data, ids, None, indices).check(backend)
     Call("ScatterReduce", base, ids, data, indices, weights).check(backend)
     if not shuffled:
@@ -59,13 +60,59 @@ def test_short_and_long_segments(backend, lengths, width, dtype, shuffled):
         ).check(backend)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.int32])
+@pytest.mark.parametrize(("count", "width"), [(3, 1), (5000, 1), (900, 5)])
+def test_tallies_whose_cells_fit_a_block_and_do_not(backend, count, width, dtype):
+    ids, data = segment_ids("uniform", 3000, count), numbers((3000, width), dtype)
+    for reduction in ("sum", "min", "max"):
+        Call("SegmentReduce", data, ids, count, reduction=reduction).check(backend)
+    Call("SegmentReduce", normal((3000, width)), ids, count, reduction="mean").check(backend)
+
+
+@pytest.mark.parametrize("scale", [1e-38, 1e-20, 1, 1e38])
+@pytest.mark.parametrize("spread", [0, 20, 45, 70, 100, 240])
+def test_a_small_segment_keeps_its_digits_beside_a_large_one(backend, scale, spread):
+    """Past some spread the sums need a fraction, and then no fixed point will do."""
+    data = np.resize([1 / 3, -1 / 7, 1 / 11], (2, 30)) * scale * [[1 / 30], [2.0**-spread / 30]]
+    ids = np.repeat([0, 1], 30)
+    Call("SegmentReduce", data.astype(np.float32).ravel(), ids, 2).check(backend)
+
+
+@pytest.mark.parametrize("outlier", [60, 70, 1e30, np.inf, np.nan])
+def test_an_outlier_that_the_sample_misses(backend, outlier):
+    data, ids = np.full(70_000, 0.75, np.float32), np.arange(70_000) % 3
+    data[1] = outlier
+    state = np.ones(3, np.float32)
+    backend.run_into(state, "ScatterReduce", state, ids, data)
+    Call("ScatterReduce", np.ones_like(state), ids, data).check_outputs([state])
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("width", [1, 6])
+def test_mostly_empty_outputs_are_filled_first(backend, width, shuffled):
+    ids, count = ids_of([1, 2, 0, 1, 5, 64, 200, 3, 130], shuffled) * 100, 900
+    ids[ids == 800] = -1
+    data, base = normal((ids.size, width), np.float64), normal((count, width), np.float64, 1)
+    for reduction in ("sum", "mean", "prod", "max"):
+        given = {"reduction": reduction, "negative_ids": "drop"}
+        for empty in ("zero", "extreme"):
+            Call("SegmentReduce", data, ids, count, empty=empty, **given).check(backend)
+        for include_self in (0, 1):
+            call = Call("ScatterReduce", base, ids, data, include_self=include_self, **given)
+            call.check(backend)
+            state = base.copy()
+            backend.run_into(state, call.op, state, ids, data, **call.attributes)
+            call.check_outputs([state])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64], ids=["tallied", "grouped"])
 @pytest.mark.parametrize("spacing", [1, 100_000])
 @pytest.mark.parametrize(("lengths", "width"), [(NARROW_LENGTHS[:4], 1), (WIDE_LENGTHS, 35)])
-def test_softmax_of_short_long_and_dropped_segments(backend, lengths, width, spacing):
+def test_softmax_of_short_long_and_dropped_segments(backend, lengths, width, spacing, dtype):
     """The wide spacing makes more segments than messages."""
     for shuffled in (False, True):
         ids = ids_of(lengths, shuffled)
-        scores = normal((ids.size, width), scale=5)
+        scores = normal((ids.size, width), dtype, scale=5)
         scores[::3] = -np.inf
         dropped = np.where(ids == len(lengths) - 1, -1, ids * spacing)
         for given in (ids * spacing, dropped):

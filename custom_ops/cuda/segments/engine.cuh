@@ -89,11 +89,11 @@ struct Combine {
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     run_short_groups(Job job, Groups groups, Tiling tiling, Backlog backlog, Findings* findings) {
-  if (findings->bad) return;
   const Team team = tiling.team;
   const auto [group, column, exists] = tiling.place();
   const int64_t begin = exists ? groups.start(group) : 0,
                 end = exists ? groups.start(group + 1) : 0;
+  if (findings->bad) return;  // Only now, so that its load overlaps theirs.
   const bool is_long = end - begin > backlog.longest_short;
   if (is_long && column == 0 && team.split() == 0) backlog.add(group, end - begin, findings);
 

@@ -5,27 +5,47 @@
 namespace ort_ext::cuda {
 namespace {
 
+constexpr int kBatch = 4;
+
+// Calls visit(positions) for this thread's share of [0, count). The last may come more than once.
+template <class Visit>
+ORT_EXT_DEVICE void for_each_batch(int64_t count, Visit visit) {
+#pragma unroll 1
+  for (Span span = {thread_index(), count, thread_count()}; span.has(0); span.skip(kBatch)) {
+    int64_t positions[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) positions[i] = at_most(span[i], count - 1);
+    visit(positions);
+  }
+}
+
 ORT_EXT_DEVICE bool has_bad_index(const Messages& messages, int64_t count) {
   bool bad = false;
-  if (messages.indices) {
-#pragma unroll 4
-    for (int64_t e = thread_index(); e < count; e += thread_count()) {
-      bad |= messages.row_for(messages.indices[e]) < 0;
-    }
-  }
+  for_each_batch(messages.indices ? count : 0, [&](const auto& positions) {
+    int64_t indices[kBatch] = {};
+    look_up(messages.indices, positions, indices);
+#pragma unroll
+    for (int64_t index : indices) bad |= messages.row_for(index) < 0;
+  });
   return bad;
 }
 
 __global__ void inspect_ids(Messages messages, Order given, Team block, Findings* findings) {
   bool bad = has_bad_index(messages, messages.count), unsorted = false;
   int64_t segments = 0;
-#pragma unroll 4
-  for (int64_t e = thread_index(); e < messages.count; e += thread_count()) {
-    const int64_t segment = given.segment_at(e);
-    bad |= segment < 0;
-    unsorted |= segment < given.segment_at(at_least<int64_t>(e - 1, 0));
-    if (segment != kDropped) segments = at_least(segments, segment + 1);
-  }
+  for_each_batch(messages.count, [&](const auto& positions) {
+    int64_t pairs[2 * kBatch], ids[2 * kBatch] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * kBatch; ++i) pairs[i] = at_least<int64_t>(positions[i / 2] - i % 2, 0);
+    look_up(given.segments.ids, pairs, ids);
+#pragma unroll
+    for (int i = 0; i < 2 * kBatch; i += 2) {
+      const int64_t segment = given.label_for(ids[i]);
+      bad |= segment < 0;
+      unsorted |= segment < given.label_for(ids[i + 1]);
+      if (segment != kDropped) segments = at_least(segments, segment + 1);
+    }
+  });
   bad = block.any(bad);
   unsorted = block.any(unsorted);
   segments = block.merge(segments, int64_t{0}, [](int64_t a, int64_t b) { return at_least(a, b); });
@@ -66,7 +86,10 @@ __global__ void find_run_starts(Order order, int64_t messages, int64_t* starts) 
   if (position >= messages) return;
   const int64_t previous = position == 0 ? -1 : order.segment_at(position - 1);
   const auto is_later = [&](int64_t at) { return order.segment_at(at) > previous; };
-  starts[position] = is_later(position) ? position : first_where(position, messages, is_later);
+  int64_t reach = 1;  // Most runs are short.
+  while (position + reach <= messages && !is_later(position + reach - 1)) reach *= 2;
+  starts[position] =
+      first_where(position + reach / 2, at_most(position + reach - 1, messages), is_later);
 }
 
 }  // namespace

@@ -23,8 +23,10 @@ struct Order {
 
   // For ids, once they have been checked.
   ORT_EXT_DEVICE int64_t segment_at(int64_t position) const {
-    if (entries) return Entry::label(entries[position]);
-    const int64_t segment = segments.segment_for(segments.ids[position]);
+    return entries ? Entry::label(entries[position]) : label_for(segments.ids[position]);
+  }
+  ORT_EXT_DEVICE int64_t label_for(int64_t id) const {
+    const int64_t segment = segments.segment_for(id);
     return segment == segments.count ? +kDropped : segment;
   }
 
@@ -66,8 +68,8 @@ class Grouping {
   // A group for each segment.
   Groups segments(const Order& order) const;
 
-  // Groups that cover every message, the dropped ones as one, and are at most one more than those.
-  // They are not numbered as the segments are, and may be empty.
+  // Groups that cover every message, the dropped ones as one, and may be empty. If there are more
+  // segments than messages, group p is the run that starts at position p.
   Groups runs(const Order& order) const;
 
   Findings* on_device() const { return findings_; }

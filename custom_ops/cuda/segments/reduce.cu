@@ -2,6 +2,7 @@
 #include "cuda/kernels.h"
 #include "cuda/packet.cuh"
 #include "cuda/segments/engine.cuh"
+#include "cuda/segments/tally.h"
 
 namespace ort_ext::cuda {
 namespace {
@@ -24,9 +25,12 @@ class ReduceJob {
     int64_t count;
   };
 
-  ReduceJob(const SegmentPlan& plan, const Messages& messages, const Order& order, T* out)
+  // With `by_position`, a group is numbered by its first position, and empty ones are not written.
+  ReduceJob(const SegmentPlan& plan, const Messages& messages, const Order& order, bool by_position,
+            T* out)
       : messages_(messages),
         order_(order),
+        by_position_(by_position),
         finish_(plan.finish),
         identity_(identity_of(plan.finish.reduction)),
         messages_per_weight_(messages.messages_per_weight),
@@ -68,7 +72,9 @@ class ReduceJob {
     return state;
   }
 
-  ORT_EXT_DEVICE void finish(int64_t segment, int64_t column, const State& state) const {
+  ORT_EXT_DEVICE void finish(int64_t group, int64_t column, const State& state) const {
+    const int64_t segment = by_position_ ? order_.segment_at(group) : group;
+    if (by_position_ && (state.count == 0 || segment == kDropped)) return;
     const int64_t offset = segment * messages_.width + column * N;
     const Row base = base_ ? Row::load(base_ + offset) : Row{};
     const auto count = count_as<Number>(state.count);
@@ -120,17 +126,13 @@ class ReduceJob {
     return __popc(counted);
   }
 
-  // The choice is made outside the loop, which lets the loop's loads overlap.
   ORT_EXT_DEVICE void find_rows(const int64_t (&messages)[kBatch], int64_t (&rows)[kBatch]) const {
-    const auto look_up = [&](const auto* indices) {
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) rows[i] = messages_.row_for(indices[messages[i]]);
-    };
-    const IndexArray indices = messages_.indices;
-    if (indices.type == DType::kInt64) return look_up(static_cast<const int64_t*>(indices.data));
-    if (indices.type == DType::kInt32) return look_up(static_cast<const int32_t*>(indices.data));
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) rows[i] = messages[i];
+    if (!messages_.indices) return;
+    look_up(messages_.indices, messages, rows);
+#pragma unroll
+    for (int64_t& row : rows) row = messages_.row_for(row);
   }
 
   // kSize weights of each message, from its `first` on.
@@ -148,6 +150,7 @@ class ReduceJob {
 
   Messages messages_;
   Order order_;
+  bool by_position_;
   Finish finish_;
   Number identity_;
   Divisor messages_per_weight_, columns_per_weight_;
@@ -164,13 +167,42 @@ bool has_whole_packets(const SegmentPlan& plan, const void* out, int packet_size
          is_aligned(plan.base) && is_aligned(out);
 }
 
+// Where most segments are empty, one fill writes them quicker than a team for each would. False if
+// that is not so, or their rows are neither the base's nor zeros.
+bool prefill_empty_rows(Stream& stream, const SegmentPlan& plan, void* out) {
+  if (!plan.segments.ids || plan.segments.count <= 2 * plan.messages.count) return false;
+  const size_t bytes = plan.segments.count * plan.messages.width * size_of(plan.type);
+  if (plan.base) {
+    if (plan.base != out)
+      check(cudaMemcpyAsync(out, plan.base, bytes, cudaMemcpyDeviceToDevice, stream.enqueue()));
+    return true;
+  }
+  if (plan.finish.reduction == Reduction::kProd) return false;
+  const bool orders =
+      plan.finish.reduction == Reduction::kMin || plan.finish.reduction == Reduction::kMax;
+  if (orders && plan.finish.start == Start::kExtreme) return false;
+  check(cudaMemsetAsync(out, 0, bytes, stream.enqueue()));
+  return true;
+}
+
 void reduce(Context& context, Stream& stream, SegmentPlan plan) {
+  void* out = nullptr;
+  const auto tallies = [&] {
+    if (out || !suits_tally(plan, 1)) return false;
+    out = context.output(0, plan.output_shape());
+    return try_tallied_reduction(stream, plan, out);
+  };
+  if (tallies()) return;
   const Grouping grouping(stream, plan);
+  if (grouping.needs_sort() && tallies()) return;  // The number of segments may be new.
+
   const bool is_empty = plan.segments.count == 0 || plan.messages.width == 0;
   // Offsets are otherwise judged after the work.
   if (plan.segments.offsets && (is_empty || plan.has_large_output())) grouping.findings();
-  void* out = context.output(0, plan.output_shape());
+  if (!out) out = context.output(0, plan.output_shape());
   if (is_empty) return;
+  const bool by_position = prefill_empty_rows(stream, plan, out);
+  if (by_position && plan.messages.count == 0) return;
 
   // If only the rows matter, the sort can carry them, which saves a scattered load a message.
   Messages messages = plan.messages;
@@ -178,11 +210,11 @@ void reduce(Context& context, Stream& stream, SegmentPlan plan) {
                           messages.rows <= kMaxMessages;
   if (label_rows) messages.indices = {};
   const Order order = grouping.order(label_rows);
-  const Groups groups = grouping.segments(order);
+  const Groups groups = by_position ? grouping.runs(order) : grouping.segments(order);
 
   SegmentTypes::visit(plan.type, [&]<class T>(T) {
     visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
-      const ReduceJob<T, Size::value> job(plan, messages, order, static_cast<T*>(out));
+      const ReduceJob<T, Size::value> job(plan, messages, order, by_position, static_cast<T*>(out));
       run_job(stream, grouping, groups, messages.width / Size::value, job);
     });
   });

@@ -2,6 +2,7 @@
 // and one to write.
 #include "cuda/kernels.h"
 #include "cuda/segments/engine.cuh"
+#include "cuda/segments/tally.h"
 
 namespace ort_ext::cuda {
 namespace {
@@ -85,10 +86,15 @@ struct SoftmaxJob {
 
 void segment_softmax(Context& context, Stream& stream) {
   SegmentPlan plan = plan_segment_softmax(context);
-  const Grouping grouping(stream, plan);
   const Tensor& scores = context.input(0);
   void* out = context.output(0, scores.shape);
-  if (scores.size() == 0) return;
+  const bool is_counted = plan.segments.count != kUnknownSize;
+  const auto tallies = [&] {
+    return suits_tally(plan, 2) && try_tallied_softmax(stream, plan, out);
+  };
+  if (tallies()) return;
+  const Grouping grouping(stream, plan);
+  if (scores.size() == 0 || (!is_counted && grouping.needs_sort() && tallies())) return;
 
   const Order order = grouping.order();
   const Groups groups = grouping.runs(order);

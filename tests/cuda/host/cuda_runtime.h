@@ -80,6 +80,10 @@ T atomicMax(T* target, T value) {
   return std::exchange(*target, std::max(*target, value));
 }
 template <std::integral T>
+T atomicCAS(T* target, T expected, T value) {
+  return std::exchange(*target, *target == expected ? value : *target);
+}
+template <std::integral T>
 T atomicOr(T* target, T value) {
   return std::exchange(*target, *target | value);
 }
