@@ -103,6 +103,7 @@ class BucketReducer {
     auto subtotals = room_.from(buckets_.start(bucket) + begin);
     const uint64_t last_row = layout_.rows() - 1;
     Buckets::Reader reader(buckets_, bucket, begin, end);
+    bool is_first = true;
     for (std::span<const Key> keys = reader.next(); !keys.empty(); keys = reader.next()) {
       const int count = block_size(0, std::ssize(keys));
       IndexBlock slots;
@@ -110,10 +111,22 @@ class BucketReducer {
                      [&](int i) { return keys[i].bits >> kPositionBits & last_row; });
       Sources sources;
       sources.find(plan_, keys, count);
+      if (std::exchange(is_first, false)) prefetch_first_rows(sources, count);
       scatter<T, Reducer>(table, plan_.messages, sources, slots, count);
       subtotals.after_block(table, slots, count);
     }
     subtotals.give_back(table);
+  }
+
+  // The loop prefetches only from its lead on, and a thin bucket may be shorter than that. For
+  // narrow rows the CPU runs far enough ahead by itself.
+  HWY_INLINE void prefetch_first_rows(const Sources& sources, int count) const {
+    const int64_t row_bytes = plan_.messages.width * sizeof(T);
+    for (int i = 0; row_bytes >= kCacheLine / 2 && i < std::min(count, kAhead); ++i) {
+      const void* row = offset_by(sources.data, sources.rows.values[i] * row_bytes);
+      for (int64_t at = 0; at < row_bytes; at += kCacheLine) prefetch(row, at);
+      prefetch(row, row_bytes - 1);
+    }
   }
 
   void write(const Table<Number>& table, int64_t bucket) const {

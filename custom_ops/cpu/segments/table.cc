@@ -42,8 +42,8 @@ Prefetching choose_prefetching(const RowLayout& table, int64_t table_rows, const
 // Lays rows that are narrower than a vector end to end, each total with its row's count beside it.
 // It writes up to a vector more. `untouched` is what the count's lane holds in an empty row.
 template <class Number>
-HWY_NOINLINE void unpack(const Number* rows, int64_t count, RowLayout layout, Number untouched,
-                         Number* totals, Number* counts) {
+HWY_NOINLINE void unpack_narrow(const Number* rows, int64_t count, RowLayout layout,
+                                Number untouched, Number* totals, Number* counts) {
   using V = VectorOf<Number>;
   hwy::MakeSigned<Number> total_lanes[V::kLanes] = {}, count_lanes[V::kLanes] = {};
   int filled = 0;
@@ -53,17 +53,30 @@ HWY_NOINLINE void unpack(const Number* rows, int64_t count, RowLayout layout, Nu
       count_lanes[filled] = (row + layout.width) % V::kLanes;
     }
   }
-  const auto pick = [](V from, const auto* lanes) HWY_ATTR -> V {
-    return hn::TableLookupLanes(from.raw, hn::SetTableIndices(typename V::Tag(), lanes));
-  };
-  for_each_vector<V>(count * layout.stride, [&](auto step) HWY_ATTR {
+  const auto total_picks = hn::SetTableIndices(typename V::Tag(), total_lanes);
+  const auto count_picks = hn::SetTableIndices(typename V::Tag(), count_lanes);
+  for_each_vector<V>(count * layout.stride, [=](auto step) HWY_ATTR {
+    const int64_t to = step.at / V::kLanes * filled;
     const V some = step.load(rows);
-    store(pick(some, total_lanes), std::exchange(totals, totals + filled));
+    store(V(hn::TableLookupLanes(some.raw, total_picks)), totals + to);
     if (layout.counts != Counts::kInLane) return;
-    const V lane = pick(some, count_lanes);
-    store(untouched == 0 ? lane : select(lane == V(0), V(1), V(0)),
-          std::exchange(counts, counts + filled));
+    const V lane = hn::TableLookupLanes(some.raw, count_picks);
+    store(untouched == 0 ? lane : select(lane == V(0), V(1), V(0)), counts + to);
   });
+}
+
+// Likewise for wider rows, whose counts lie apart if there are any.
+template <class Number>
+HWY_NOINLINE void unpack_wide(const Number* rows, int64_t count, RowLayout layout,
+                              const uint32_t* counts_apart, Number* totals, Number* counts) {
+  using V = VectorOf<Number>;
+  for (int64_t i = 0; i < count; ++i) {
+    const V messages(counts_apart ? count_as<Number>(counts_apart[i]) : 0);
+    for (int64_t at = 0; at < layout.stride; at += V::kLanes) {
+      store(load<V>(rows + i * layout.stride + at), totals + i * layout.width + at);
+      if (counts_apart) store(messages, counts + i * layout.width + at);
+    }
+  }
 }
 
 }  // namespace
@@ -125,20 +138,20 @@ void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& tabl
   constexpr int kLanes = VectorOf<T>::kLanes;
   const int64_t width = table.width;
   if (table.stride == width && table.counts == Counts::kNone) {
-    writer.write_elements((first_segment + first) * width, (end - first) * width, table.row(first),
-                          nullptr);
-  } else if (width < kLanes) {
-    for (const int64_t most = kBufferElements / table.stride; first < end; first += most) {
-      const int64_t rows = std::min(most, end - first);
-      alignas(kCacheLine) Number totals[kBufferElements + kLanes], counts[kBufferElements + kLanes];
-      unpack(table.row(first), rows, table, Reducer::template identity<Number>(), totals, counts);
-      writer.write_elements((first_segment + first) * width, rows * width, totals, counts);
+    return writer.write_elements((first_segment + first) * width, (end - first) * width,
+                                 table.row(first), nullptr);
+  }
+  for (const int64_t most = kBufferElements / table.stride; first < end; first += most) {
+    const int64_t rows = std::min(most, end - first);
+    alignas(kCacheLine) Number totals[kBufferElements + kLanes], counts[kBufferElements + kLanes];
+    if (width < kLanes) {
+      unpack_narrow(table.row(first), rows, table, Reducer::template identity<Number>(), totals,
+                    counts);
+    } else {
+      const uint32_t* apart = table.counts_apart ? table.counts_apart + first : nullptr;
+      unpack_wide(table.row(first), rows, table, apart, totals, counts);
     }
-  } else {
-    for (int64_t i = first; i < end; ++i) {
-      writer.write_row(first_segment + i, {0, width}, table.row(i),
-                       table.counts_apart ? table.counts_apart[i] : 0);
-    }
+    writer.write_elements((first_segment + first) * width, rows * width, totals, counts);
   }
 }
 
