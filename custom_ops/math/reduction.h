@@ -22,10 +22,13 @@ struct Finish {
     return reduction == Reduction::kMean || reduction == Reduction::kSqrtN;
   }
 
+  ORT_EXT_HOST_DEVICE bool orders() const {
+    return reduction == Reduction::kMin || reduction == Reduction::kMax;
+  }
+
   // False where the result is the same whatever count is passed, so that none need be kept.
   ORT_EXT_HOST_DEVICE bool needs_count() const {
-    const bool orders = reduction == Reduction::kMin || reduction == Reduction::kMax;
-    return divides() || start == Start::kBaseIfEmpty || (orders && start == Start::kNothing);
+    return divides() || start == Start::kBaseIfEmpty || (orders() && start == Start::kNothing);
   }
 };
 

@@ -178,9 +178,7 @@ bool prefill_empty_rows(Stream& stream, const SegmentPlan& plan, void* out) {
     return true;
   }
   if (plan.finish.reduction == Reduction::kProd) return false;
-  const bool orders =
-      plan.finish.reduction == Reduction::kMin || plan.finish.reduction == Reduction::kMax;
-  if (orders && plan.finish.start == Start::kExtreme) return false;
+  if (plan.finish.orders() && plan.finish.start == Start::kExtreme) return false;
   check(cudaMemsetAsync(out, 0, bytes, stream.enqueue()));
   return true;
 }

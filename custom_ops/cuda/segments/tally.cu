@@ -50,7 +50,7 @@ struct Tally {
         messages_per_weight(messages.messages_per_weight),
         fixed_bits(63 - bits_for(messages.count)) {
     table.outputs = static_cast<int>(segments.count * messages.width);
-    table.sums = finish.reduction != Reduction::kMin && finish.reduction != Reduction::kMax;
+    table.sums = !finish.orders();
     int cells = table.outputs;
     if (!kIsInteger<Number> && table.sums) table.fractions = std::exchange(cells, 2 * cells);
     // A float's rank shows by itself that there was a message.
