@@ -24,12 +24,21 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
   const uint64_t *segments = ids.values, row_limit = sources.rows.limit, id_limit = ids.limit;
   int64_t i = begin;
   const bool is_far = V::kLanes > 1 || dropped * sizeof(T) > 8 << 20;
-  if (!is_far && sources.is_contiguous && !weights) {  // Here each instruction saved shows.
+  if (!is_far && !weights) {  // Here each instruction saved shows.
+    constexpr int kStep = 4;
+    const auto run = [&](bool is_contiguous) __attribute__((always_inline)) HWY_ATTR {
+      for (; i + kStep <= end; i += kStep) {
+        if (!is_contiguous) prefetch(upcoming, i * per_message);
 #pragma GCC unroll 4
-    for (; i < end; ++i) {
-      if (HWY_UNLIKELY(segments[i] >= dropped)) break;
-      store(Reducer::combine(load<V>(out + segments[i]), load<V>(data + i)), out + segments[i]);
-    }
+        for (int k = 0; k < kStep; ++k) {
+          const uint64_t index = is_contiguous ? i + k : rows[i + k], segment = segments[i + k];
+          if (HWY_UNLIKELY(segment >= dropped || (!is_contiguous && index >= row_limit)))
+            return void(i += k);
+          store(Reducer::combine(load<V>(out + segment), load<V>(data + index)), out + segment);
+        }
+      }
+    };
+    sources.is_contiguous ? run(true) : run(false);
   }
   for (; i < end; ++i) {
     const uint64_t index = rows[i], segment = segments[i];
