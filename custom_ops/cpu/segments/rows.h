@@ -26,9 +26,13 @@ struct Columns {
   }
 };
 
-// What models use most, which earns it more specialized loops than the rest get.
 template <class T, class Reducer>
 inline constexpr bool kIsFloatSum = std::is_same_v<Reducer, Sum> && !std::is_integral_v<T>;
+
+// What models use most earns more specialized loops than the rest. They are slow to compile, and
+// few CPUs are left that have only SSE2.
+template <class T, class Reducer>
+inline constexpr bool kIsFavoured = kIsFloatSum<T, Reducer> && HWY_TARGET != HWY_SSE2;
 
 enum class Weighting { kNone, kPerMessage, kPerHead, kPerElement };
 

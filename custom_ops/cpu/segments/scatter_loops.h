@@ -172,7 +172,7 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
 template <class T, class Reducer, class V, int kVectors>
 auto scatter_loop_for_weights(const Messages& messages) {
   if (!messages.weighted) return &scatter_rows<T, Reducer, V, kVectors, Weighting::kNone>;
-  if constexpr (kIsFloatSum<T, Reducer>) {
+  if constexpr (kIsFavoured<T, Reducer>) {
     if (messages.weights_per_message == 1) {
       return &scatter_rows<T, Reducer, V, kVectors, Weighting::kPerMessage>;
     }
@@ -187,7 +187,7 @@ auto scatter_loop(const Messages& messages, int64_t stride) {
   if constexpr (kLanes < VectorOf<T>::kLanes) {
     return scatter_loop<T, Reducer, 2 * kLanes>(messages, stride);
   } else {
-    if constexpr (kIsFloatSum<T, Reducer>) {
+    if constexpr (kIsFavoured<T, Reducer>) {
       if (messages.width == 2 * kLanes) return scatter_loop_for_weights<T, Reducer, V, 2>(messages);
     }
     return scatter_loop_for_weights<T, Reducer, V, 0>(messages);

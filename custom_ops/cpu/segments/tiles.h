@@ -140,8 +140,8 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
 template <class T, class Reducer, Weighting kWeighting, int kVectors>
 bool reduce_tiles(const Messages& messages, const Batch<T>& batch, Columns columns) {
   // The commonest case has a tile of every size; the others double.
-  constexpr bool kEverySize = std::is_same_v<T, float> && std::is_same_v<Reducer, Sum> &&
-                              kWeighting <= Weighting::kPerMessage;
+  constexpr bool kEverySize =
+      std::is_same_v<T, float> && kIsFavoured<T, Reducer> && kWeighting <= Weighting::kPerMessage;
   constexpr int kSmaller = kEverySize && kVectors <= 8 ? kVectors - 1 : kVectors / 2,
                 kLanes = VectorOf<T>::kLanes;
   while (columns.count > kSmaller * kLanes) {
@@ -171,18 +171,18 @@ auto exact_tile(int64_t width) -> bool (*)(const Messages&, const Batch<T>&, Col
 template <class T, class Reducer>
 bool reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
   // Every tile size is compiled for what models use; the rest get the two smallest.
-  constexpr int kVectors = std::is_same_v<Reducer, Product> ? 2 : 8;
-  constexpr int kWeightedVectors = kIsFloatSum<T, Reducer> ? kVectors : 2;
+  constexpr int kVectors = std::is_same_v<Reducer, Product> ? 2 : HWY_TARGET == HWY_SSE2 ? 4 : 8;
+  constexpr int kWeightedVectors = kIsFavoured<T, Reducer> ? kVectors : 2;
   const Columns columns = batch.columns;
   const int64_t head = messages.columns_per_weight, end = columns.begin + columns.count;
 
-  if constexpr (kIsFloatSum<T, Reducer> && sizeof(T) <= 4) {
+  if constexpr (kIsFavoured<T, Reducer> && sizeof(T) <= 4) {
     const auto tile = messages.weighted ? exact_tile<T, Weighting::kPerMessage>(messages.width)
                                         : exact_tile<T, Weighting::kNone>(messages.width);
     if (tile && messages.weights_per_message == 1) return tile(messages, batch, columns);
   }
   if (!messages.weighted) {
-    if constexpr (kIsFloatSum<T, Reducer> && HWY_MAX_BYTES == 64 &&
+    if constexpr (kIsFavoured<T, Reducer> && HWY_MAX_BYTES == 64 &&
                   sizeof(T) == 4) {  // With 32 registers.
       if (columns.count % (16 * VectorOf<T>::kLanes) == 0) {
         return reduce_tiles<T, Reducer, Weighting::kNone, 16>(messages, batch, columns);
@@ -194,7 +194,7 @@ bool reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
     return reduce_tiles<T, Reducer, Weighting::kPerElement, kWeightedVectors>(messages, batch,
                                                                               columns);
   }
-  if constexpr (kIsFloatSum<T, Reducer>) {
+  if constexpr (kIsFavoured<T, Reducer>) {
     if (head < messages.width && head % VectorOf<T>::kLanes == 0) {
       return reduce_tiles<T, Reducer, Weighting::kPerHead, kVectors>(messages, batch, columns);
     }
