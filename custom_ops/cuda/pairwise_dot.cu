@@ -85,7 +85,10 @@ __global__ void __launch_bounds__(kBlock, sizeof(T) == 8 ? 2 : 4)
 
   // The products pass through shared memory, so that a warp writes neighbouring ones.
   const int count = samples * pairs.count();
-  for (int done = 0; done < count; done += kRoom) {
+  constexpr int kMostProducts = 2 * kBlock * kTile * kTile;  // Only float64 takes two rounds.
+#pragma unroll
+  for (int done = 0; done < kMostProducts; done += kRoom) {
+    if (done >= count) break;
     const auto place = [&](int position, Real product) {
       const int at = sample * pairs.count() + position - done;
       if (position >= 0 && at >= 0 && at < kRoom) staged[at] = product;
