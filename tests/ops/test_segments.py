@@ -50,10 +50,10 @@ def test_a_long_segment_among_many_empty_ones_does_not_drift(backend, period, wi
 @pytest.mark.large
 @pytest.mark.parametrize("reduction", ["sum", "mean"])
 @pytest.mark.parametrize("segments", [16, 100_000, 1_500_000])
-@pytest.mark.parametrize(("width", "periodic"), [(1, True), (1, False), (3, False), (17, True)])
-def test_several_long_segments_do_not_drift(backend, width, periodic, segments, reduction):
+@pytest.mark.parametrize(("width", "period"), [(1, 16), (1, 2048), (1, 0), (3, 0), (17, 16)])
+def test_several_long_segments_do_not_drift(backend, width, period, segments, reduction):
     size = 2_000_000
-    ids = np.arange(size) % 16 if periodic else segment_ids("uniform", size, 16)
+    ids = np.arange(size) % period * 16 // period if period else segment_ids("uniform", size, 16)
     tenths, indices = np.full((1, width), 0.1, np.float32), np.zeros(size, np.int32)
     out = backend("SegmentReduce", tenths, ids, segments, indices, reduction=reduction, threads=2)
     counts = np.bincount(ids) if reduction == "sum" else np.ones(16)

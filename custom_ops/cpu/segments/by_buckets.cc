@@ -100,7 +100,8 @@ class BucketReducer {
 
   void accumulate(Table<Number> table, int64_t bucket, int64_t begin, int64_t end) const {
     table.template clear<Reducer>();
-    auto subtotals = room_.from(buckets_.start(bucket) + begin);
+    const int64_t start = buckets_.start(bucket);
+    auto subtotals = room_.for_task(start + begin, start + end);
     const uint64_t last_row = layout_.rows() - 1;
     Buckets::Reader reader(buckets_, bucket, begin, end);
     bool is_first = true;

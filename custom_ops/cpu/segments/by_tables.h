@@ -34,7 +34,7 @@ class Tables {
       Table<Number> table = part(index);
       table.template clear<Reducer>();
       const int64_t begin = messages * index / parts_, end = messages * (index + 1) / parts_;
-      auto subtotals = room.from(begin);
+      auto subtotals = room.for_task(begin, end);
       for (int64_t at = begin; at < end; at += block) {
         const int count = std::min(block, block_size(at, end));
         IndexBlock ids;

@@ -10,28 +10,30 @@ ORT_EXT_BEGIN_ISA
 template <class Number, class Reducer>
 class Subtotals {
  public:
-  // Room for all the messages, which tasks share out with from().
+  // Room for all the messages, which tasks share out.
   Subtotals(Context& context, const SegmentPlan& plan) : stride_(RowLayout(plan).stride) {
     if (!kDrifts || plan.messages.count <= kMaxChain) return;
     rows_ = context.scratch<uint64_t>(plan.messages.count / kInterval);
     totals_ = context.scratch<Number>(plan.messages.count / kInterval * stride_);
   }
 
-  // For a task whose messages start at this position.
-  Subtotals from(int64_t position) const {
+  // For the task that has the messages at positions [begin, end).
+  Subtotals for_task(int64_t begin, int64_t end) const {
     Subtotals own = *this;
-    own.first_ = own.end_ = position / kInterval;
+    own.first_ = own.end_ = begin / kInterval;
+    own.turns_left_ = rows_ ? (end - begin) / kInterval : 0;
+    own.until_turn_ = place(own.end_);
     return own;
   }
 
   // Takes the slots as scatter() left them.
   void after_block(const Table<Number>& table, const IndexBlock& slots, int count) {
-    if (!kDrifts || !rows_ || (messages_ += count) < kInterval) return;
-    messages_ -= kInterval;
-    // The place varies, so that no period in the ids can hide a row.
-    const uint32_t fraction = static_cast<uint32_t>(end_) * 0x9e3779b9;
-    const uint64_t slot = slots.values[uint64_t{fraction} * count >> 32];
-    set_aside(table, slot < static_cast<uint64_t>(table.rows) ? slot : table.hot_row);
+    for (; kDrifts && turns_left_ > 0 && until_turn_ < count; --turns_left_) {
+      const uint64_t slot = slots.values[until_turn_];
+      until_turn_ += kInterval - place(end_) + place(end_ + 1);
+      set_aside(table, slot < static_cast<uint64_t>(table.rows) ? slot : table.hot_row);
+    }
+    until_turn_ -= count;
   }
 
   // These additions make chains too, which are cut in the same way.
@@ -48,6 +50,11 @@ class Subtotals {
   static constexpr bool kDrifts = kIsFloatSum<Number, Reducer>;
   static constexpr int kInterval = 4 * kBlock;
 
+  // Of a turn in its interval. It varies, so that no period in the ids can hide a row.
+  static int64_t place(int64_t turn) {
+    return uint64_t{static_cast<uint32_t>(turn) * 0x9e3779b9} * kInterval >> 32;
+  }
+
   HWY_NOINLINE void set_aside(const Table<Number>& table, uint64_t row) {
     rows_[end_] = row;
     convert(table.row(row), stride_, totals_ + end_++ * stride_);
@@ -58,7 +65,7 @@ class Subtotals {
   uint64_t* rows_ = nullptr;
   Number* totals_ = nullptr;
   int64_t first_ = 0, end_ = 0;
-  int messages_ = 0;  // Since the last turn.
+  int64_t turns_left_ = 0, until_turn_ = 0;  // The latter in messages.
 };
 
 ORT_EXT_END_ISA
