@@ -63,7 +63,7 @@ file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS custom_ops/cpu/*.cc)
 list(FILTER cpu_sources EXCLUDE REGEX "/dispatch.cc$")
 # Interleaves the long dependency chains of neighbouring vectors, which GCC otherwise leaves apart.
 set_source_files_properties(custom_ops/cpu/activations.cc PROPERTIES COMPILE_OPTIONS
-  "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>")
+  "$<$<CXX_COMPILER_ID:GNU>:-fschedule-insns;-fsched-pressure>" SKIP_PRECOMPILE_HEADERS ON)
 foreach(isa IN LISTS ORT_EXT_ISAS)
   if(NOT isa IN_LIST all_isas)
     message(FATAL_ERROR "ORT_EXT_ISAS holds ${isa}, but may hold only ${all_isas}")
@@ -73,6 +73,7 @@ foreach(isa IN LISTS ORT_EXT_ISAS)
   target_compile_definitions(ort_ext_${isa} PRIVATE ORT_EXT_ISA=${isa}
     HWY_BASELINE_TARGETS=${highway_${isa}} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES
     HWY_HEADER_ONLY)
+  target_precompile_headers(ort_ext_${isa} PRIVATE custom_ops/core/context.h)
   target_link_libraries(ort_ext PRIVATE ort_ext_${isa})
   string(TOUPPER ${isa} upper)
   target_compile_definitions(ort_ext PRIVATE ORT_EXT_WITH_${upper})
