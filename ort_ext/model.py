@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
 from ort_ext.expansions import attach_functions
-from ort_ext.rewrite.files import graphs, unsupported_part
+from ort_ext.rewrite.conversion import to_ir, to_proto, unsupported_part
+from ort_ext.rewrite.files import Loaded, graphs, refuse_misspelt_attributes
 from ort_ext.schema import DOMAIN, OPSET
 
 DEFAULT_OPSET = 21
@@ -40,11 +40,12 @@ def make_model(
         lowest = onnx.helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
         proto.ir_version = max(lowest, 4)  # Before 4, every initializer had to be an input.
 
+    refuse_misspelt_attributes(proto)
     if part := unsupported_part(proto):
         logger.info("This model needs the ort-ext library: it has %s.", part)
         return onnx.shape_inference.infer_shapes(proto)
-    model = ir.from_proto(proto)
+    model = to_ir(Loaded(proto, None))
     ShapeInferencePass(check_type=False, strict_mode=False)(model)
     for note in attach_functions(model):
         logger.info("%s", note)
-    return ir.to_proto(model)
+    return to_proto(model)

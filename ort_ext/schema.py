@@ -1,7 +1,9 @@
 """The operators' schemas, read from the library and registered with onnx on import."""
 
+import atexit
 import ctypes
 import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -76,45 +78,63 @@ def _parse(entry: dict[str, Any]) -> Schema:
 
 # Shape rules take sizes as integers: -1 if unknown, and lower for a named dimension.
 _UNKNOWN = -1
-_Dimension = onnx.TensorShapeProto.Dimension
+
+# A number, None if it is unknown, or any other value as the name of a dimension.
+Dimension = Any
 
 
-def _encode_size(dimension: _Dimension, names: list[str]) -> int:
-    if dimension.HasField("dim_value"):
-        return max(dimension.dim_value, _UNKNOWN)
-    if not dimension.dim_param:
-        return _UNKNOWN
-    if dimension.dim_param not in names:
-        names.append(dimension.dim_param)
-    return _UNKNOWN - 1 - names.index(dimension.dim_param)
+@dataclass(frozen=True)
+class StaticInput:
+    """What is known of an input before any run."""
+
+    shape: Sequence[Dimension] | None
+    count: Dimension = None
+    """The value of a scalar."""
 
 
-def _decode_size(size: int, names: list[str]) -> int | str | None:
-    return size if size >= 0 else None if size == _UNKNOWN else names[_UNKNOWN - 1 - size]
+def infer_shapes(
+    schema: Schema, inputs: Sequence[StaticInput | None], attributes: Mapping[str, Any]
+) -> list[list[Dimension] | None]:
+    """Applies the library's own shape rule. None is an omitted input, or an unknown rank."""
+    names: dict[Dimension, int] = {}
+
+    def encode(size: Dimension) -> int:
+        if size is None or isinstance(size, int):
+            return _UNKNOWN if size is None else max(size, _UNKNOWN)
+        return names.setdefault(size, _UNKNOWN - 1 - len(names))
+
+    count = len(schema.inputs_for(len(inputs)))
+    numbers = [count]
+    for given in [*inputs, *[None] * count][:count]:
+        numbers += [given is not None, encode(given and given.count)]
+        shape = None if given is None else given.shape
+        numbers += [_UNKNOWN] if shape is None else [len(shape), *map(encode, shape)]
+    for attribute in schema.attributes:
+        value = attributes.get(attribute.name)
+        if attribute.kind == "choice":
+            value = attribute.choices.index(value) if value in attribute.choices else None
+        if attribute.kind != "float":
+            numbers += [True, value] if isinstance(value, int) else [False, 0]
+    array = (ctypes.c_int64 * len(numbers))(*numbers)
+    shapes = library.call("OrtExtInferShapes", schema.name.encode(), array)["shapes"]
+    sizes = {code: name for name, code in names.items()} | {_UNKNOWN: None}
+    return [shape and [sizes.get(size, size) for size in shape] for shape in shapes]
 
 
-def _encode_input(node: InferenceContext, index: int, scalar: bool, names: list[str]) -> list[int]:
+def _static_input(node: InferenceContext, index: int, parameter: Parameter) -> StaticInput | None:
     if not node.has_input(index):
-        return [False, _UNKNOWN, _UNKNOWN]
-    count = _UNKNOWN
-    constant = node.get_input_data(index) if scalar else None
+        return None
+    count = None
+    constant = node.get_input_data(index) if parameter.scalar else None
     if constant is not None and constant.data_location != onnx.TensorProto.EXTERNAL:
         values = onnx.numpy_helper.to_array(constant)
         if values.size == 1 and values.dtype.kind == "i":
-            count = max(int(values.item()), _UNKNOWN)
+            count = int(values.item())
     tensor = _tensor_type(node, index)
-    if not tensor.HasField("shape"):
-        return [True, count, _UNKNOWN]
-    return [True, count, len(tensor.shape.dim), *(_encode_size(d, names) for d in tensor.shape.dim)]
-
-
-def _encode_attribute(attribute: Attribute, given: onnx.AttributeProto | None) -> list[int]:
-    if given is None:
-        return [False, 0]
-    if attribute.kind == "int":
-        return [True, given.i]
-    choices = [choice.encode() for choice in attribute.choices]
-    return [True, choices.index(given.s)] if given.s in choices else [False, 0]
+    dims = [
+        d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in tensor.shape.dim
+    ]
+    return StaticInput(dims if tensor.HasField("shape") else None, count)
 
 
 def _tensor_type(node: InferenceContext, index: int) -> onnx.TypeProto.Tensor:
@@ -122,23 +142,18 @@ def _tensor_type(node: InferenceContext, index: int) -> onnx.TypeProto.Tensor:
 
 
 def _infer(schema: Schema, node: InferenceContext) -> None:
-    """Hand what onnx knows of a node to the library's own shape rule."""
     own_type = _tensor_type(node, 0).elem_type if node.has_input(0) else None
     if own_type is None or own_type not in schema.types:
         return
-    names: list[str] = []
-    inputs = schema.inputs_for(node.get_num_inputs())
-    numbers = [len(inputs)]
-    for index, parameter in enumerate(inputs):
-        numbers += _encode_input(node, index, parameter.scalar, names)
-    for attribute in schema.attributes:
-        if attribute.kind != "float":
-            numbers += _encode_attribute(attribute, node.get_attribute(attribute.name))
-    array = (ctypes.c_int64 * len(numbers))(*numbers)
-    shapes = library.call("OrtExtInferShapes", schema.name.encode(), array)["shapes"]
+    parameters = enumerate(schema.inputs_for(node.get_num_inputs()))
+    attributes = {
+        attribute.name: given.s.decode(errors="replace") if attribute.choices else given.i
+        for attribute in schema.attributes
+        if (given := node.get_attribute(attribute.name)) is not None
+    }
+    shapes = infer_shapes(schema, [_static_input(node, *each) for each in parameters], attributes)
     for index, element_type in enumerate(schema.output_types(own_type)[: node.get_num_outputs()]):
-        shape = None if shapes[index] is None else [_decode_size(s, names) for s in shapes[index]]
-        node.set_output_type(index, onnx.helper.make_tensor_type_proto(element_type, shape))
+        node.set_output_type(index, onnx.helper.make_tensor_type_proto(element_type, shapes[index]))
 
 
 def _onnx_attribute(attribute: Attribute) -> OpSchema.Attribute:
@@ -174,6 +189,8 @@ def _register(schema: Schema) -> None:
     )
     registered.set_type_and_shape_inference_function(functools.partial(_infer, schema))
     onnx.defs.register_schema(registered)
+    # Some versions of onnx would free the function above after Python has gone, and crash.
+    atexit.register(onnx.defs.deregister_schema, schema.name, OPSET, DOMAIN)
 
 
 _exported = library.call("OrtExtSchemas")

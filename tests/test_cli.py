@@ -2,6 +2,7 @@
 
 import errno
 import os
+import signal
 from pathlib import Path
 
 import ml_dtypes
@@ -12,6 +13,7 @@ import pytest
 from ort_ext import create_session
 from ort_ext.cli import main
 from ort_ext.commands import comparison, demo
+from ort_ext.rewrite import engine, files
 from tests.rewrite.support import EXPORTS, assert_close, floats, parse
 from tests.support.sessions import stock_session
 
@@ -70,6 +72,8 @@ def test_optimize_compares_and_writes(command):
 
 def test_what_was_left_and_what_is_wrong_are_printed(command):
     _, output, _ = command("optimize", EXPORTS / "torch_sage_max_legacy.onnx", "-o", "out.onnx")
+    assert "Mended: ScatterElements" in output
+    _, output, _ = command("optimize", EXPORTS / "torch_gin_addpool_legacy.onnx", "-o", "out.onnx")
     assert "Warning: ScatterElements" in output
     assert "ort_ext.torch.export" in output
     model = parse("(float[N] x) => (float[N] y, float[N] t)", LISHT)
@@ -160,13 +164,114 @@ def test_sample_that_is_not_an_archive(command):
         assert_refused(command, "model.onnx", "-o", "out.onnx", "--inputs", name, saying=".npz")
 
 
-def test_nothing_is_written_if_outputs_disagree(command):
-    """The stock formula loses every digit of x - tanh(x) for small x, and ours does not."""
-    onnx.save(parse("(float[N] x) => (float[N] y)", "t = Tanh(x)  y = Sub(x, t)"), "model.onnx")
-    np.savez("sample.npz", x=np.full(4, 1e-3))
+def break_the_optimizer(monkeypatch, op_type):
+    """Makes its last node another operator."""
+
+    def damaged(model, to_proto=engine.to_proto):
+        proto = to_proto(model)
+        proto.graph.node[-1].op_type, proto.graph.node[-1].domain = op_type, ""
+        return proto
+
+    monkeypatch.setattr(engine, "to_proto", damaged)
+    onnx.save(parse("(float[N] x) => (float[N] y)", LISHT), "model.onnx")
     Path("out.onnx").write_text("an older file")
+
+
+def test_nothing_is_written_if_outputs_disagree(command, monkeypatch):
+    break_the_optimizer(monkeypatch, "Abs")
+    np.savez("sample.npz", x=floats(4))
     arguments = ["model.onnx", "-o", "out.onnx", "--inputs", "sample.npz"]
     assert_refused(command, *arguments, saying="disagree")
+
+
+@pytest.mark.parametrize("output", ["out.onnx", "model.onnx"])
+def test_nothing_is_written_if_the_result_does_not_load(command, monkeypatch, output):
+    break_the_optimizer(monkeypatch, "Nonsense")
+    assert_refused(command, "model.onnx", "-o", output, saying="the result does not load")
+
+
+def test_model_that_does_not_load_is_refused_unless_it_needs_another_library(command):
+    model = parse("(float[N] x) => (float[N] z)", f"{LISHT}  z = Nonsense(y)")
+    onnx.save(model, "model.onnx")
+    assert_refused(command, "model.onnx", "-o", "out.onnx", saying="model.onnx does not load")
+    model.graph.node[-1].domain = "local"
+    onnx.save(model, "model.onnx")
+    status, output, _ = command("optimize", "model.onnx", "-o", "out.onnx")
+    assert (status, "could be loaded here" in output) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("body", "x"),
+    [
+        ("t = Tanh(x)  y = Sub(x, t)", np.full(4, 1e-3)),
+        ("e = Erf(x)  t = Tanh(e)  y = Sub(e, t)", np.full(4, 1e-3)),  # Erf lacks float64.
+        (
+            'n = Shape(x)  i = Expand(zero, n)  y = ScatterElements<reduction = "add">(x, i, x)',
+            np.pad(np.full(300_000, 0.1), (1, 0)),
+        ),
+    ],
+)
+def test_result_that_is_more_exact_than_the_original_is_written(command, body, x):
+    onnx.save(parse("(float[N] x) => (float[N] y)", body, zero=0), "model.onnx")
+    np.savez("sample.npz", x=x)
+    status, output, _ = command("optimize", "model.onnx", "-o", "o.onnx", "--inputs", "sample.npz")
+    assert (status, "closer to float64" in output) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "total"), [([], 3), (["--target", "standard"], 3), (["--no-mend"], 2)]
+)
+def test_mended_model_is_compared_with_what_its_source_meant(command, flags, total):
+    feeds = {"x": np.zeros((4, 64), np.float32), "idx": np.array([1, 1])}
+    feeds["src"] = np.float32([[1] * 64, [2] * 64])
+    np.savez("sample.npz", **feeds)
+    source = EXPORTS / "torch_index_add_legacy.onnx"
+    status, output, _ = command(
+        "optimize", source, "-o", "o.onnx", "--inputs", "sample.npz", *flags
+    )
+    assert (status, "Moved by mending" in output, "3.3e-01" in output) == (0, *[total == 3] * 2)
+    assert create_session("o.onnx", optimize=False).run(None, feeds)[0][1, 0] == total
+
+
+def test_weights_of_an_earlier_output_are_never_replaced(command):
+    make_external()
+    for _ in range(2):
+        command("optimize", "model.onnx", "-o", "out.onnx")
+    os.rename("out.onnx", "kept.onnx")
+    other = demo.build_model()
+    other.graph.initializer.reverse()
+    onnx.save(other, "other.onnx", save_as_external_data=True, location="other", size_threshold=0)
+    assert command("optimize", "other.onnx", "-o", "out.onnx")[0] == 0
+    assert sorted(map(str, Path().glob("out.*"))) == [
+        "out.onnx",
+        "out.onnx.1.data",
+        "out.onnx.data",
+    ]
+    assert_is_the_demo("kept.onnx")
+    assert_is_the_demo("out.onnx")
+
+
+def test_output_is_as_private_as_the_input(command):
+    make_external()
+    os.chmod("model.onnx", 0o640)
+    os.chmod("weights.bin", 0o600)
+    command("optimize", "model.onnx", "-o", "out.onnx")
+    assert [os.stat(x).st_mode & 0o777 for x in ("out.onnx", "out.onnx.data")] == [0o640, 0o600]
+
+
+@pytest.mark.parametrize("output", ["out.onnx", "model.onnx"])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+def test_being_stopped_leaves_every_file_as_it_was(command, monkeypatch, number, output):
+    def save_and_stop(*arguments, save=files.save):
+        save(*arguments)
+        signal.raise_signal(number)
+
+    make_external()
+    monkeypatch.setattr(files, "save", save_and_stop)
+    before, handler = snapshot(), signal.signal(number, signal.SIG_DFL)
+    with pytest.raises(SystemExit, match=str(128 + number)):
+        command("optimize", "model.onnx", "-o", output)
+    assert (snapshot(), signal.signal(number, handler)) == (before, signal.SIG_DFL)
 
 
 def test_model_that_differs_from_itself_is_not_comparable(command):

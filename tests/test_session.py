@@ -1,7 +1,11 @@
 """`create_session` and `optimize` on each kind of source, external weights included."""
 
+import functools
 import subprocess
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,11 +15,13 @@ from onnx import helper
 
 import ort_ext
 from ort_ext.commands import demo
-from ort_ext.rewrite import ModelError
-from tests.rewrite.support import CPU, assert_close, floats, parse
+from ort_ext.rewrite import ExportFaultWarning, ModelError
+from ort_ext.rewrite.engine import Optimizer
+from tests.rewrite.support import CPU, EXPORTS, assert_close, floats, parse
 from tests.support.sessions import session_options, stock_session
 
 FEEDS = demo.build_inputs(30, 100)
+TRIALS = 150
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +50,7 @@ def test_each_kind_of_source(kind, tmp_path, expected):
     onnx.save(model, path)
     source = {"proto": model, "bytes": path.read_bytes(), "str": str(path), "path": path}[kind]
     session = ort_ext.create_session(source)
-    assert type(session) is ort.InferenceSession
+    assert isinstance(session, ort.InferenceSession)
     assert_close(session.run(None, FEEDS), expected)
     assert model == demo.build_model()
     assert "ScatterElements" not in operators_run(source, tmp_path)
@@ -188,3 +194,203 @@ def test_providers_in_the_place_of_options_are_named():
 def test_one_provider_outside_a_list_is_refused():
     with pytest.raises(TypeError, match=r"\['CUDAExecutionProvider'\]"):
         ort_ext.create_session(demo.build_model(), providers="CUDAExecutionProvider")
+
+
+def biased(bias, width=1024):
+    signature = f"(float[N, {width}] x) => (float[N, {width}] y)"
+    return parse(signature, "a = Softplus(x)  y = Add(a, w)", w=np.full(width, bias, np.float32))
+
+
+def save_biased(folder, bias):
+    folder.mkdir()
+    onnx.save(biased(bias), folder / "m.onnx", save_as_external_data=True, location="m.data")
+    return folder / "m.onnx"
+
+
+def bias_of(session):
+    return session.run(None, {"x": np.full((1, 1024), -200, np.float32)})[0][0, 0]
+
+
+@pytest.mark.parametrize("has_providers", [False, True])
+def test_no_load_sees_another_models_weights(tmp_path, monkeypatch, capfd, has_providers):
+    paths, options = [save_biased(tmp_path / str(n), n) for n in range(4)], ort.SessionOptions()
+    if has_providers:
+        options.add_provider("CPUExecutionProvider", {})
+    monkeypatch.chdir(paths[0].parent)
+    with ThreadPoolExecutor(4) as pool:
+        sessions = list(
+            pool.map(lambda p: ort_ext.create_session(p, options, target="cpu"), paths * 4)
+        )
+    sessions.append(ort_ext.create_session("m.onnx", options))
+    monkeypatch.chdir(paths[1].parent)
+    for session in sessions:
+        session.set_providers(CPU if not has_providers else None)
+    assert list(map(bias_of, sessions)) == [0, 1, 2, 3] * 4 + [0]
+    with pytest.raises(RuntimeError, match="does not have configuration"):
+        options.get_session_config_entry("session.model_external_initializers_file_folder_path")
+    assert capfd.readouterr().err == ""
+
+
+def test_external_weights_are_read_where_they_are_by_our_kernels(tmp_path, monkeypatch):
+    path, options = save_biased(tmp_path / "model", 5), ort_ext.register()
+    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "profile")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "nowhere"))
+    session = ort_ext.create_session(path, options)
+    assert bias_of(session) == 5
+    profile = Path(session.end_profiling())
+    assert '"Softplus"' in profile.read_text() and '"Exp"' not in profile.read_text()
+    assert set(tmp_path.rglob("*")) == {path.parent, path, path.with_name("m.data"), profile}
+
+
+def test_session_keeps_no_copy_of_inline_weights(tmp_path):
+    onnx.save(biased(1, width=1 << 20), tmp_path / "m.onnx")
+    session = ort_ext.create_session(tmp_path / "m.onnx")
+    assert not any(isinstance(held, bytes | onnx.ModelProto) for held in vars(session).values())
+
+
+def test_later_change_to_the_proto_does_not_reach_the_session():
+    session = ort_ext.create_session(model := biased(1))
+    model.CopyFrom(biased(2))
+    session.set_providers(CPU)
+    assert bias_of(session) == 1
+
+
+SCATTER = 's = ScatterND<reduction = "add">(base, i, u)'
+INDEX = np.array([[1], [1], [0]])
+
+
+@pytest.mark.parametrize(
+    ("body", "name", "value", "needs_options"),
+    [
+        ("t = Add(s, zeros)  y = Tanh(t)", "zeros", floats(2, 2, 5), False),
+        ("t = Mul(s, a)  y = Add(t, b)", "b", floats(1, 2, 5), False),
+        ("p = Mul(s, a)  y = ReduceSum<keepdims = 0>(p, last)", "a", floats(1, 2, 5), False),
+        ("y = Neg(s)", "base", floats(2, 2, 5), False),
+        ("y = Neg(s)", "i", 1 - INDEX, True),
+    ],
+)
+def test_weight_that_the_host_replaces_by_name(body, name, value, needs_options):
+    # The runtime itself merges equal weights of up to eight elements.
+    zeros, ones = np.zeros((2, 2, 5), np.float32), np.ones((1, 2, 5), np.float32)
+    weights = {"base": zeros, "zeros": zeros, "a": ones, "b": ones, "i": INDEX, "last": [-1]}
+    signature = "(float[3, 2, 5] u) => (float[] y)"
+    model = parse(signature, f"{SCATTER} {body}", **weights)
+    feeds, options = {"u": floats(3, 2, 5)}, session_options()
+    expected = stock_session(parse(signature, f"{SCATTER} {body}", **weights | {name: value}))
+    options.add_initializer(name, replacement := ort.OrtValue.ortvalue_from_numpy(value))
+    sessions = [ort_ext.create_session(model, options)]
+    if not needs_options:
+        sessions.append(ort_ext.create_session(ort_ext.optimize(model), options, optimize=False))
+    for session in sessions:
+        assert_close(session.run(None, feeds), expected.run(None, feeds))
+    del replacement
+
+
+def test_other_providers_get_only_mends_in_standard_operators(tmp_path):
+    def operators(providers, options, **keywords):
+        options.optimized_model_filepath = str(tmp_path / "run.onnx")
+        with pytest.warns(ExportFaultWarning, match="mended") as caught:
+            session = ort_ext.create_session(path, options, providers, **keywords)
+        assert len(caught) == 1 and caught[0].filename == __file__
+        assert session.run(None, feeds)[0][1, 0] == 2
+        return {node.domain for node in onnx.load(tmp_path / "run.onnx").graph.node}
+
+    def with_provider():
+        options = session_options()
+        options.add_provider("CPUExecutionProvider", {})
+        return options
+
+    path, ones = EXPORTS / "torch_index_add_legacy.onnx", np.ones((2, 64), np.float32)
+    feeds = {"x": 0 * ones, "idx": np.array([1, 1]), "src": ones}
+    assert "ai.ort_ext" in operators(CPU, session_options())
+    assert "ai.ort_ext" in operators(None, with_provider(), target="cpu")
+    assert "ai.ort_ext" not in operators(None, with_provider())
+    assert "ai.ort_ext" not in operators(["AzureExecutionProvider", *CPU], session_options())
+
+
+def test_the_runtimes_own_keywords():
+    options = session_options(threads=3)
+    keywords = {"sess_options": options, "providers": CPU, "provider_options": [{}]}
+    session = ort_ext.create_session(biased(1), **keywords, disabled_optimizers=["CastElimination"])
+    assert (bias_of(session), session.get_session_options().intra_op_num_threads) == (1, 3)
+    for wrong in ({"target": "gpu"}, {"mend": "yes"}):
+        with pytest.raises(ValueError, match="but must be"):
+            ort_ext.create_session(biased(1), **wrong)
+
+
+def test_model_with_a_map_output_is_optimized():
+    body = "s = Softplus(x)  y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(s)"
+    model = parse("(float[N, 2] x) => (seq(map(int64, float)) y)", body)
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 1))
+    result = ort_ext.optimize(model)
+    assert (result.graph.output, result.graph.node[0].domain) == (model.graph.output, "ai.ort_ext")
+    outputs = ort_ext.create_session(model).run(None, {"x": np.float32([[50, 60]])})
+    assert outputs == [[{4: 50, 7: 60}]]
+
+
+def test_runtimes_own_format_and_text_formats(tmp_path):
+    options = session_options()
+    options.optimized_model_filepath = str(tmp_path / "m.ort")
+    ort.InferenceSession(biased(3).SerializeToString(), options)
+    for name in ("m.txtpb", "m.json"):
+        onnx.save(biased(3), tmp_path / name)
+    for source in [*tmp_path.iterdir(), (tmp_path / "m.ort").read_bytes()]:
+        assert bias_of(ort_ext.create_session(source)) == 3
+    with pytest.raises(ModelError, match=r"\.ort format"):
+        ort_ext.optimize(tmp_path / "m.ort")
+
+
+def test_operator_from_a_later_release_keeps_its_body():
+    function = '<domain: "ai.ort_ext", opset_import: ["" : 20]> Later (x) => (y) { y = Neg(x) }'
+    body = "t = Softplus(x)  y = ai.ort_ext.Later(t)"
+    model = parse("(float[N] x) => (float[N] y)", body, functions=function)
+    result = ort_ext.optimize(model)
+    assert "Later" in [node.op_type for node in result.graph.node]
+    for session in (ort_ext.create_session(model), stock_session(result)):
+        assert session.run(None, {"x": np.float32([50])})[0] == -50
+
+
+def test_misspelt_attribute_is_refused_by_name():
+    body = 'y = ai.ort_ext.SegmentReduce<reducton = "max">(x, i)'
+    model = parse("(float[N] x, int64[N] i) => (float[?] y)", body)
+    unoptimized = functools.partial(ort_ext.create_session, optimize=False)
+    for use in (
+        ort_ext.optimize,
+        ort_ext.create_session,
+        unoptimized,
+        lambda m: ort_ext.make_model(m.graph),
+    ):
+        with pytest.raises(ModelError, match="no attribute 'reducton'; did you mean 'reduction'"):
+            use(model)
+
+
+@pytest.mark.filterwarnings("ignore::ort_ext.rewrite.ExportFaultWarning")
+@pytest.mark.parametrize("name", ["torch_sage_max_legacy", "torch_bag_2d_legacy", "pyg_gen_dynamo"])
+def test_a_changed_byte_is_harmless_or_a_model_error(name):
+    model = onnx.load(EXPORTS / f"{name}.onnx")
+    for tensor in model.graph.initializer:  # Most bytes would otherwise be of weights.
+        if len(tensor.raw_data) > 64:
+            model.graph.input.append(helper.make_tensor_value_info(tensor.name, 1, tensor.dims))
+    kept = [tensor for tensor in model.graph.initializer if len(tensor.raw_data) <= 64]
+    model.graph.ClearField("initializer")
+    model.graph.initializer.extend(kept)
+    content, random, refused = model.SerializeToString(), np.random.default_rng(0), 0
+    for _ in range(TRIALS):
+        damaged = bytearray(content)
+        damaged[random.integers(len(content))] = random.choice([0, 1, 2, 7, 49, 127, 255])
+        try:
+            ort_ext.optimize(damaged)
+        except ModelError:
+            refused += 1
+    assert 0 < refused < TRIALS
+
+
+def test_model_with_nothing_to_gain_is_not_analyzed(monkeypatch):
+    monkeypatch.setattr(Optimizer, "rewrite_stored", None)
+    body = """k = MatMul(x, w)  t = Transpose<perm = [0, 2, 1]>(k)  s = MatMul(x, t)  g = Tanh(s)
+        h = Add(g, one)  m = Mul(s, h)  e = Exp(m)  y = Div(e, m)"""
+    model = parse("(float[N, 4, 8] x) => (float[N, 4, 4] y)", body, w=floats(8, 8), one=1.0)
+    feeds = {"x": floats(2, 4, 8) / 9}
+    assert_close(
+        ort_ext.create_session(model).run(None, feeds), stock_session(model).run(None, feeds)
+    )

@@ -77,6 +77,7 @@ struct Kernel {
 struct Backend {
   const char* provider;
   const std::vector<Kernel>* kernels;  // Lives as long as the library.
+  bool (*can_run)() = nullptr;         // Whether this machine can run them, if that is in doubt.
 };
 
 }  // namespace ort_ext

@@ -91,7 +91,7 @@ inline constexpr int64_t kUnknownSize = -1;
 struct StaticInput {
   bool present = false;
   std::optional<Shape> shape;    // None if even the rank is unknown.
-  int64_t count = kUnknownSize;  // The value of a constant scalar that is not negative.
+  int64_t count = kUnknownSize;  // The value of a scalar, as a size.
 };
 
 using StaticShapes = std::vector<std::optional<Shape>>;

@@ -33,12 +33,21 @@ std::string describe_device(const cudaDeviceProp& device) {
 
 __global__ void probe() {}
 
-// Only the driver can tell: machine code serves one family of cards, and PTX all later ones.
-bool has_code_for_current_device() {
+// Code for a card's own family serves from its version up. Beyond that it takes PTX, and only the
+// driver can tell, at the price of a context on that card.
+bool has_code_for(int device) {
+  cudaDeviceProp card;
+  if (cudaGetDeviceProperties(&card, device) != cudaSuccess) return false;
+  for (const int built : {__CUDA_ARCH_LIST__}) {
+    if (built / 100 == card.major && built / 10 % 10 <= card.minor) return true;
+  }
+  int current = 0;
   cudaFuncAttributes attributes;
-  const cudaError_t status = cudaFuncGetAttributes(&attributes, reinterpret_cast<void*>(probe));
-  cudaGetLastError();  // Or CUB would report it in a later run.
-  return status != cudaErrorNoKernelImageForDevice && status != cudaErrorInvalidDeviceFunction;
+  const bool has_code =
+      cudaGetDevice(&current) == cudaSuccess && cudaSetDevice(device) == cudaSuccess &&
+      cudaFuncGetAttributes(&attributes, reinterpret_cast<void*>(probe)) == cudaSuccess;
+  cudaSetDevice(current);
+  return has_code;
 }
 
 }  // namespace
@@ -46,6 +55,17 @@ bool has_code_for_current_device() {
 const std::vector<Kernel>& kernels() {
   static const auto& kernels = *new std::vector(all_kernels());
   return kernels;
+}
+
+bool can_run() {
+  static const bool answer = [] {
+    int count = 0;
+    bool all = cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+    for (int device = 0; all && device < count; ++device) all = has_code_for(device);
+    cudaGetLastError();  // Or CUB would report it in a later run.
+    return all;
+  }();
+  return answer;
 }
 
 std::string describe() {
@@ -61,7 +81,7 @@ std::string describe() {
       R"({"built": true, "architectures": )",
       json::list(std::vector{__CUDA_ARCH_LIST__}, architecture), R"(, "driver": )", driver,
       R"(, "devices": )", json::list(devices, describe_device), R"(, "fits_device": )",
-      json::boolean(status == cudaSuccess && has_code_for_current_device()), R"(, "error": )",
+      json::boolean(can_run()), R"(, "error": )",
       status == cudaSuccess ? "null" : json::quote(cudaGetErrorString(status)), "}");
 }
 

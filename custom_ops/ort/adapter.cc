@@ -21,11 +21,16 @@ ONNXTensorElementDataType to_runtime(DType type) {
 
 }  // namespace
 
-Adapter::Adapter(const Schema& schema, const Kernel& kernel, const char* provider, DType type)
-    : OrtCustomOp{}, schema(schema), kernel(kernel), provider(provider), type(type) {
+Adapter::Adapter(const Schema& schema, const Kernel& kernel, const Backend& backend, DType type)
+    : OrtCustomOp{}, schema(schema), kernel(kernel), backend(backend), type(type) {
   version = kApiVersion;
   GetName = [](const OrtCustomOp* op) { return self(op).schema.name.c_str(); };
-  GetExecutionProviderType = [](const OrtCustomOp* op) { return self(op).provider; };
+  // Asked when a session is made, so a host may still fork after registering. A provider that has
+  // no kernel for a node leaves it to the CPU.
+  GetExecutionProviderType = [](const OrtCustomOp* op) {
+    const Backend& backend = self(op).backend;
+    return !backend.can_run || backend.can_run() ? backend.provider : "NoExecutionProvider";
+  };
   GetStartVersion = [](const OrtCustomOp*) { return kOpset; };
 
   GetInputTypeCount = [](const OrtCustomOp* op) { return self(op).schema.inputs.size(); };

@@ -7,11 +7,11 @@ namespace ort_ext::ort {
 
 // Presents any schema and kernel to the runtime, for one provider and one of the schema's types.
 struct Adapter : OrtCustomOp {
-  Adapter(const Schema& schema, const Kernel& kernel, const char* provider, DType type);
+  Adapter(const Schema& schema, const Kernel& kernel, const Backend& backend, DType type);
 
   const Schema& schema;
   const Kernel& kernel;
-  const char* provider;
+  Backend backend;
   DType type;
 };
 

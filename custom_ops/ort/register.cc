@@ -15,6 +15,15 @@ namespace {
 
 // The runtime refuses a domain that the options already hold.
 constexpr char kRegisteredKey[] = "ort_ext.registered";
+// The options that a session hands back keep that mark but not the domain. Whoever reuses such a
+// copy says so, and it gets a mark of its own.
+constexpr char kIsCopyKey[] = "ort_ext.is_copy", kCopyRegisteredKey[] = "ort_ext.copy_registered";
+
+bool has_entry(const OrtSessionOptions* options, const char* key) {
+  int found = 0;
+  check(api().HasSessionConfigEntry(options, key, &found));
+  return found;
+}
 
 struct Domain {
   std::deque<Adapter> adapters;
@@ -26,8 +35,7 @@ void add_backend(const Backend& backend, Domain& domain) {
     const auto schema = std::ranges::find(schemas(), kernel.op, &Schema::name);
     if (schema == schemas().end()) fail("the kernel ", kernel.op, " has no schema");
     for (DType type : schema->types) {
-      const Adapter& adapter =
-          domain.adapters.emplace_back(*schema, kernel, backend.provider, type);
+      const Adapter& adapter = domain.adapters.emplace_back(*schema, kernel, backend, type);
       check(api().CustomOpDomain_Add(domain.handle, &adapter));
     }
   }
@@ -70,10 +78,9 @@ extern "C" [[gnu::visibility("default")]] OrtStatus* RegisterCustomOps(OrtSessio
   }
   set_api(base->GetApi(kApiVersion));
   return status_of("ort-ext", [&] {
-    int registered = 0;
-    check(api().HasSessionConfigEntry(options, kRegisteredKey, &registered));
-    if (registered) return;
+    const char* mark = has_entry(options, kIsCopyKey) ? kCopyRegisteredKey : kRegisteredKey;
+    if (has_entry(options, mark)) return;
     check(api().AddCustomOpDomain(options, shared_domain()));
-    check(api().AddSessionConfigEntry(options, kRegisteredKey, "1"));
+    check(api().AddSessionConfigEntry(options, mark, "1"));
   });
 }

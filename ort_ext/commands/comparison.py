@@ -18,6 +18,7 @@ from ort_ext.commands import CommandError
 
 Array = npt.NDArray[Any]
 Feeds = Mapping[str, Array]
+Outputs = Mapping[str, Any]
 OpenSession = Callable[[onnxruntime.SessionOptions], onnxruntime.InferenceSession]
 
 # The largest relative L2 distance allowed between two outputs. Other types must be equal.
@@ -30,22 +31,28 @@ class Difference:
     output: str
     distance: float
     tolerance: float
+    # Whether it is too far only because the original is further from the exact answer.
+    is_more_exact: bool = False
 
     @property
     def is_allowed(self) -> bool:
-        return self.distance <= self.tolerance
+        return self.distance <= self.tolerance or self.is_more_exact
 
 
 @dataclasses.dataclass(frozen=True)
 class Comparison:
-    """With no `differences`, the original differs from itself and cannot be compared."""
+    """With no `differences`, the original differs from itself and cannot be compared.
+
+    `moved` is how far mending alone took each output, if the model was mended.
+    """
 
     differences: list[Difference]
+    moved: list[Difference]
     seconds_before: float
     seconds_after: float
 
 
-def _options(threads: int) -> onnxruntime.SessionOptions:
+def quiet_options(threads: int) -> onnxruntime.SessionOptions:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # Errors arrive as exceptions.
@@ -90,7 +97,7 @@ def _difference(name: str, expected: Any, actual: Any) -> Difference:
         expected, actual = np.float32(expected), np.float32(actual)
     if isinstance(expected, list | dict) or np.shape(expected) != np.shape(actual):
         return Difference(name, np.inf, 0)
-    tolerance = TOLERANCES.get(np.asarray(expected).dtype.name)
+    tolerance = TOLERANCES.get(np.asarray(actual).dtype.name)
     if tolerance is None:
         return Difference(name, 0 if np.array_equal(expected, actual) else np.inf, 0)
     a, b = np.asarray(expected, np.float64), np.asarray(actual, np.float64)
@@ -115,23 +122,50 @@ def _median_seconds(run: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
-def _outputs(
-    label: str, open_session: OpenSession, feeds: Feeds, runs: int
-) -> list[dict[str, Any]]:
+def _outputs(label: str, open_session: OpenSession, feeds: Feeds, runs: int) -> list[Outputs]:
     """On one thread, where the runtime's own scatters do not race."""
     try:
-        session = open_session(_options(threads=1))
+        session = open_session(quiet_options(threads=1))
         names = [output.name for output in session.get_outputs()]
         return [dict(zip(names, _runner(session, feeds)(), strict=True)) for _ in range(runs)]
     except Exception as error:  # The runtime's exceptions share no narrower base.
         raise CommandError(f"the {label} model does not run on these inputs: {error}") from error
 
 
-def compare(before: OpenSession, after: OpenSession, feeds: Feeds) -> Comparison:
-    """Only one session lives at a time, so a large model is never held twice."""
-    expected, again = _outputs("original", before, feeds, runs=2)
-    (actual,) = _outputs("optimized", after, feeds, runs=1)
+def compare(
+    original: OpenSession,
+    optimized: OpenSession,
+    feeds: Feeds,
+    mended: OpenSession | None = None,
+    exact: Callable[[], OpenSession | None] = lambda: None,
+) -> Comparison:
+    """Compares `optimized` with `mended`, or with `original` if nothing was mended.
+
+    `exact` gives that model in float64, if it can. Only one session lives at a time, so a large
+    model is never held twice.
+    """
+    expected, again = _outputs("original", original, feeds, runs=2)
     repeats = all(_difference(name, expected[name], again[name]).distance == 0 for name in expected)
+    moved = []
+    if mended is not None:
+        (expected,) = _outputs("mended", mended, feeds, runs=1)
+        moved = [_difference(name, expected[name], again[name]) for name in expected if repeats]
+    (actual,) = _outputs("optimized", optimized, feeds, runs=1)
     differences = [_difference(name, expected[name], actual[name]) for name in expected if repeats]
-    times = [_median_seconds(_runner(each(_options(threads=0)), feeds)) for each in (before, after)]
-    return Comparison(differences, *times)
+    if not all(difference.is_allowed for difference in differences) and (wide := exact()):
+        (truth,) = _outputs("float64", wide, feeds, runs=1)
+        differences = [_judged(d, truth, expected, actual) for d in differences]
+    sessions = (each(quiet_options(threads=0)) for each in (original, optimized))
+    return Comparison(differences, moved, *(_median_seconds(_runner(s, feeds)) for s in sessions))
+
+
+def _judged(
+    difference: Difference, truth: Outputs, expected: Outputs, actual: Outputs
+) -> Difference:
+    name = difference.output
+    theirs, ours = (
+        _difference(name, truth[name], each[name]).distance for each in (expected, actual)
+    )
+    return dataclasses.replace(
+        difference, is_more_exact=not difference.is_allowed and ours < theirs
+    )

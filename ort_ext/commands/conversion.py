@@ -2,108 +2,102 @@
 
 from __future__ import annotations
 
-import contextlib
-import itertools
-import os
-import shutil
-import tempfile
+import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
 from ort_ext.commands import CommandError
-from ort_ext.commands.comparison import Feeds, OpenSession, compare
+from ort_ext.commands.comparison import Feeds, OpenSession, compare, quiet_options
 from ort_ext.commands.printing import print_comparison, print_report, say
+from ort_ext.commands.staging import Staging, staging
+from ort_ext.commands.widening import widened
 from ort_ext.providers import CPU
-from ort_ext.rewrite import files, rewrite_loaded
-from ort_ext.session import create_session
+from ort_ext.rewrite import ExportFaultWarning, files
+from ort_ext.rewrite.engine import Optimizer
+from ort_ext.rewrite.passes import Mend
+from ort_ext.rewrite.targets import TargetName
+from ort_ext.rewrite.validation import ModelError
+from ort_ext.session import UNREGISTERED, create_session
 
 
-def optimize_file(source: Path, target: Path, sample: Path | None) -> None:
+def optimize_file(
+    source: Path, output: Path, sample: Path | None, target: TargetName = "cpu", mend: Mend = True
+) -> None:
     try:
-        _optimize_file(source, target, sample)
-    except files.ModelError as error:
+        _optimize_file(source, output, sample, target, mend)
+    except ModelError as error:
         raise CommandError(str(error)) from error
     except OSError as error:
-        raise CommandError(f"{error.filename or target}: {error.strerror}") from error
+        raise CommandError(f"{error.filename or output}: {error.strerror}") from error
 
 
-def _optimize_file(source: Path, target: Path, sample: Path | None) -> None:
+def _optimize_file(
+    source: Path, output: Path, sample: Path | None, target: TargetName, mend: Mend
+) -> None:
     loaded = files.load(source)
     feeds = None if sample is None else _read_sample(sample, loaded.proto.graph)
-    real_target = target.resolve()
-    needed = files.weight_files(loaded) | ({sample.resolve()} if sample else set())
-    if real_target in needed:
-        raise CommandError(f"{target} is one of the input's own files; choose another output")
-    if target.exists() and not target.is_file():
-        raise CommandError(f"{target} is not a regular file; name the file to write")
-    if not real_target.parent.is_dir():
-        raise CommandError(f"the folder {target.parent} does not exist")
-    if files.weight_files(loaded) and real_target.parent != target.parent.resolve():
-        raise CommandError(
-            f"{target} is a link into another folder, so its weights would not be found; "
-            "choose another output"
-        )
-    names = (f"{real_target.name}{f'.{n}' if n else ''}.data" for n in itertools.count())
-    taken = {*needed, source.resolve()}
-    weights = next(path for path in map(real_target.with_name, names) if path not in taken)
-    # In place the weights stay where they are: other models may read the same files.
-    in_place = real_target == source.resolve() and loaded.folder == real_target.parent
-
-    loaded, report = rewrite_loaded(loaded)
-    print_report(report)
-    with _staging(real_target) as folder:
-        staged = folder.with_suffix(".onnx") if in_place else folder / real_target.name
-        staged_weights = folder / weights.name
-        files.save(loaded if in_place else files.copy_weights(loaded, staged_weights), staged)
+    with staging(source, loaded, output, sample) as staged:
+        loaded, report = Optimizer(target, mend).rewrite_stored(loaded)
+        print_report(report)
+        staged.save(loaded)
         del loaded
+        _prove_it_loads(source, staged, target)
         if feeds is not None:
-            comparison = compare(_opener(source), _opener(staged), feeds)
+            comparison = compare(
+                _opener(source),
+                _opener(staged.model),
+                feeds,
+                mended=_opener(source, target="standard", mend=mend) if report.mended else None,
+                exact=lambda: widened(_mended(source, mend)),
+            )
             print_comparison(comparison)
             if not all(difference.is_allowed for difference in comparison.differences):
-                raise CommandError(f"the outputs disagree, so {target} was not written")
-        _publish(staged, staged_weights, real_target, is_source=real_target == source.resolve())
-    say(f"Wrote {target}")
+                raise CommandError(f"the outputs disagree, so {output} was not written")
+        staged.publish()
+    say(f"Wrote {output}")
 
 
-@contextlib.contextmanager
-def _staging(target: Path) -> Iterator[Path]:
-    """A temporary folder beside `target`. A model of the folder's name goes with it."""
-    try:
-        staging = tempfile.TemporaryDirectory(prefix=".ort-ext-", dir=target.parent)
-    except OSError as error:
-        raise CommandError(f"cannot write to {target.parent}: {error.strerror}") from error
-    with staging as folder:
-        try:
-            yield Path(folder)
-        finally:
-            Path(folder).with_suffix(".onnx").unlink(missing_ok=True)
+def _mended(source: Path, mend: Mend) -> files.Loaded:
+    return Optimizer("standard", mend).rewrite_stored(files.load(source))[0]
 
 
-def _opener(path: Path) -> OpenSession:
+def _opener(path: Path, target: TargetName | None = None, mend: Mend = True) -> OpenSession:
+    """Opens the file as it is or, given a target, rewritten for that."""
+
     def open_session(options: onnxruntime.SessionOptions) -> onnxruntime.InferenceSession:
-        return create_session(path, options, [CPU], optimize=False)
+        with warnings.catch_warnings(action="ignore", category=ExportFaultWarning):
+            return create_session(path, options, [CPU], bool(target), target=target, mend=mend)
 
     return open_session
 
 
-def _publish(staged: Path, weights: Path, target: Path, *, is_source: bool) -> None:
-    for path in filter(Path.exists, (weights, staged)):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
-        if target.exists():
-            shutil.copymode(target, path)
-    if weights.exists():
-        # An older model of this name must never be seen with the new weights.
-        if not is_source:
-            target.unlink(missing_ok=True)
-        weights.replace(target.with_name(weights.name))
-    staged.replace(target)
+def _failure_to_load(path: Path) -> Exception | None:
+    options = quiet_options(threads=1)
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    try:
+        _opener(path)(options)
+    except Exception as error:  # The runtime's exceptions share no narrower base.
+        return error
+    return None
+
+
+def _prove_it_loads(source: Path, staged: Staging, target: TargetName) -> None:
+    if (error := _failure_to_load(staged.model)) is None:
+        return
+    if (earlier := _failure_to_load(source)) is None:
+        raise CommandError(f"the result does not load, so nothing was written: {error}")
+    # Only a host that has another library, or another provider's kernels, could load such a model.
+    needs_library = isinstance(earlier, ImportError) or UNREGISTERED.search(str(earlier))
+    needs_provider = target != "cpu" and isinstance(earlier, runtime_errors.NotImplemented)
+    if not (needs_library or needs_provider):
+        raise CommandError(f"{source} does not load, so nothing was written: {earlier}")
+    say(f"Note: Neither the model nor the result could be loaded here, as a check: {earlier}")
 
 
 def _read_sample(path: Path, graph: onnx.GraphProto) -> Feeds:

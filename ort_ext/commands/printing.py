@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ort_ext.commands import printable
-from ort_ext.commands.comparison import Comparison
-from ort_ext.rewrite.report import Report, by_message, name_some
+from ort_ext.commands.comparison import Comparison, Difference
+from ort_ext.rewrite.report import Report, describe
 
 
 def say(message: str) -> None:
@@ -34,17 +34,34 @@ def print_report(report: Report) -> None:
         say("Nothing was replaced.")
     if report.operators:
         _table(["Our operators in the model", "Nodes"], sorted(report.operators.items()))
-    for label, findings in (("Left", report.left), ("Warning", report.faults)):
-        for message, nodes in by_message(findings).items():
-            say(f"{label}: {name_some(nodes)}: {message}")
+    for label, findings in {
+        "Left": report.left,
+        "Mended": report.mended,
+        "Warning": report.faults,
+    }.items():
+        for line in describe(findings):
+            say(f"{label}: {line}")
+    if report.mended:
+        say("Mending changes the model's results. --no-mend keeps them as they were.")
     for note in report.notes:
         say(f"Note: {note}")
 
 
+def _verdict(difference: Difference) -> str:
+    if difference.is_more_exact:
+        return "yes, and closer to float64"
+    return "yes" if difference.is_allowed else "NO"
+
+
 def print_comparison(comparison: Comparison) -> None:
+    if comparison.moved:
+        _table(
+            ["Output", "Moved by mending"],
+            ((d.output, f"{d.distance:.1e}") for d in comparison.moved),
+        )
     if comparison.differences:
         rows = (
-            (d.output, f"{d.distance:.1e}", f"{d.tolerance:.0e}", "yes" if d.is_allowed else "NO")
+            (d.output, f"{d.distance:.1e}", f"{d.tolerance:.0e}", _verdict(d))
             for d in comparison.differences
         )
         _table(["Output", "Relative error", "Allowed", "Agrees"], rows)

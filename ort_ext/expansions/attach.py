@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, ShapeInferencePass
+from onnx_ir.passes.common import ShapeInferencePass
 
 from ort_ext.expansions import activations, others, segments  # noqa: F401  (they register)
 from ort_ext.expansions.expr import LOWEST_OPSET, Body, Expr, NoBodyError, require
-from ort_ext.expansions.opset import all_nodes, raise_opset
+from ort_ext.expansions.inlining import callees_first, inline_functions
+from ort_ext.expansions.opset import all_nodes, raise_ir_version, raise_opset, standard_opset
 from ort_ext.expansions.registry import EXPANSIONS
 from ort_ext.schema import DOMAIN, OPSET, SCHEMAS, Schema
 
@@ -46,8 +47,7 @@ def attach_functions(model: ir.Model) -> list[str]:
         return []
     _import_domain(model)
     _resolve_types(model)
-    opset = model.opset_imports.get("", model.opset_imports.get("ai.onnx"))
-    if opset is None:
+    if (opset := standard_opset(model)) is None:
         opset = model.opset_imports[""] = LOWEST_OPSET
 
     notes = []
@@ -67,8 +67,9 @@ def attach_functions(model: ir.Model) -> list[str]:
         if blocker := raise_opset(model, opset, target):
             blockers[target] = blocker
             continue
-        notes.append(f"Raised the opset from {opset} to {target}, to run without the library.")
-        opset = target
+        raised = model.opset_imports[""]
+        notes.append(f"Raised the opset from {opset} to {raised}, to run without the library.")
+        opset = raised
         break
 
     for signature, nodes in callers.items():
@@ -81,12 +82,12 @@ def attach_functions(model: ir.Model) -> list[str]:
             continue
         function = _build(signature, opset)[0]
         model.functions[function.identifier()] = function
-        model.ir_version = max(model.ir_version, IR_VERSION_WITH_OVERLOADS)
+        raise_ir_version(model, IR_VERSION_WITH_OVERLOADS)
         for node in nodes:
             node.overload = function.overload
     arities: defaultdict[str, list[int]] = defaultdict(list)
     for (domain, op_type, _), function in model.functions.items():
-        arities[op_type] += [len(function.inputs)] if domain == DOMAIN else []
+        arities[op_type] += [len(function.inputs)] if _is_known(domain, op_type) else []
     for op_type, counts in arities.items():
         if len(counts) > 1:
             model.functions[DOMAIN, op_type, ""] = _tripwire(op_type, max(counts), opset)
@@ -94,8 +95,11 @@ def attach_functions(model: ir.Model) -> list[str]:
 
 
 def detach_functions(model: ir.Model) -> None:
-    """Removes our functions, so that a pass that inlines functions leaves our nodes whole."""
-    for identifier in [key for key in model.functions if key[0] == DOMAIN]:
+    """Removes our functions, so that a pass that inlines functions leaves our nodes whole.
+
+    An operator from a later release keeps its function, which is all that can run it.
+    """
+    for identifier in [key for key in model.functions if _is_known(*key[:2])]:
         del model.functions[identifier]
     for node in _our_nodes(model):
         node.overload = ""
@@ -105,8 +109,14 @@ def _needs_library(op_type: str, reason: str) -> str:
     return f"This model needs the ort-ext library for {op_type}: {reason}."
 
 
+def _is_known(domain: str, op_type: str) -> bool:
+    return domain == DOMAIN and op_type in SCHEMAS
+
+
 def _our_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in all_nodes(model) if node.domain == DOMAIN]
+    """Those that no function of the model stands for."""
+    nodes = (node for node in all_nodes(model) if node.domain == DOMAIN)
+    return [n for n in nodes if n.op_type in SCHEMAS or n.op_identifier() not in model.functions]
 
 
 def _import_domain(model: ir.Model) -> None:
@@ -127,19 +137,17 @@ def _dtype(value: ir.Value) -> ir.DataType:
 
 def _resolve_types(model: ir.Model) -> None:
     """Finds missing types. A local function may differ from call to call, so it is inlined."""
-
-    def holds_generic_node(function: ir.Function) -> bool:
-        return any(
+    generic: set[ir.OperatorIdentifier] = set()
+    for function in callees_first(model):
+        if any(
             _is_generic(node)
-            if node.domain == DOMAIN
-            else node.op_identifier() in model.functions
-            and holds_generic_node(model.functions[node.op_identifier()])
+            if _is_known(node.domain, node.op_type)
+            else node.op_identifier() in generic
             for node in function.all_nodes()
-        )
-
-    generic = {key for key, function in model.functions.items() if holds_generic_node(function)}
+        ):
+            generic.add(function.identifier())
     if generic:
-        InlinePass(lambda function: function.identifier() in generic)(model)
+        inline_functions(model, lambda function: function.identifier() in generic)
     if any(_is_generic(node) for node in _our_nodes(model)):
         ShapeInferencePass(check_type=False, strict_mode=False, data_prop=False)(model)
 

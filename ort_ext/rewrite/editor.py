@@ -4,16 +4,27 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from ort_ext.rewrite.analysis.analyzer import Analyzer, subgraphs
-from ort_ext.rewrite.analysis.sizes import Size, Symbol, parts
-from ort_ext.rewrite.analysis.terms import ABSENT, Term
+from ort_ext.expansions.inlining import subgraphs
+from ort_ext.expansions.opset import standard_opset
+from ort_ext.rewrite.analysis.analyzer import Analyzer
+from ort_ext.rewrite.analysis.sizes import (
+    Size,
+    Symbol,
+    broadcast,
+    broadcast_operands,
+    parts,
+    stretches_to,
+)
+from ort_ext.rewrite.analysis.terms import ABSENT, Term, UnprovedError
+from ort_ext.rewrite.declarations import Declarations, is_wrongly_declared
+from ort_ext.rewrite.targets import Target
 from ort_ext.schema import DOMAIN, SCHEMAS
 
 
@@ -26,9 +37,9 @@ class Editor:
 
     cursor: ir.Node
 
-    def __init__(self, model: ir.Model) -> None:
-        self.model = model
-        self.terms = Analyzer(model)
+    def __init__(self, model: ir.Model, terms: Analyzer, target: Target) -> None:
+        self.model, self.terms, self.target = model, terms, target
+        self.declarations = Declarations(model)
         self._has_replaced = False
         self._released: set[ir.Value] = set()
         self._created: set[ir.Value] = set()
@@ -36,13 +47,29 @@ class Editor:
 
     def op(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
         """A standard operator."""
+        result = self.terms[self._insert("", op_type, inputs, attributes)[0]]
+        reads_weight = any(term.is_weight for term in inputs) and op_type not in ("Shape", "Size")
+        if not (reads_weight and result.static and result.value in self._created):
+            return result
+        # The runtime would fold the stored weight, even where a host has replaced it. It does not
+        # fold through our operators, so the smallest input passes through one.
+        smallest = min(
+            filter(None, inputs), key=lambda term: (term.is_weight, len(term.shape or ()))
+        )
+        passed = self.ours("DenseUpdate", smallest, smallest, mode="assign")
+        inputs = tuple(passed if term is smallest else term for term in inputs)
         return self.terms[self._insert("", op_type, inputs, attributes)[0]]
 
-    def ours(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
-        (result,) = self.ours_with_outputs(op_type, *inputs, **attributes)
+    def ours(self, op_type: str, *inputs: Term, **named: Any) -> Term:
+        """One of our operators. `named` holds its attributes, and any inputs given by name."""
+        (result,) = self.ours_with_outputs(op_type, *inputs, **named)
         return result
 
-    def ours_with_outputs(self, op_type: str, *inputs: Term, **attributes: Any) -> list[Term]:
+    def ours_with_outputs(self, op_type: str, *inputs: Term, **named: Any) -> list[Term]:
+        schema = SCHEMAS[op_type]
+        inputs += tuple(named.pop(formal.name, ABSENT) for formal in schema.inputs[len(inputs) :])
+        reals = {attribute.name for attribute in schema.attributes if attribute.kind == "float"}
+        attributes = {key: float(value) if key in reals else value for key, value in named.items()}
         # The portable bodies are made for these types.
         for term in inputs:
             if term and term.dtype and term.value.type is None:
@@ -50,9 +77,9 @@ class Editor:
         return [self.terms[value] for value in self._insert(DOMAIN, op_type, inputs, attributes)]
 
     def constant(self, content: npt.ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> Term:
-        return self.op(
-            "Constant", value=ir.AttrTensor("value", ir.Tensor(np.array(content, dtype.numpy())))
-        )
+        array = np.array(content, dtype.numpy())
+        known = self.terms.find_constant(dtype, array)
+        return known or self.op("Constant", value=ir.AttrTensor("value", ir.Tensor(array)))
 
     def sizes(self, sizes: Iterable[Size]) -> Term:
         """An int64 vector that holds `sizes`, read from where each first arose."""
@@ -63,7 +90,7 @@ class Editor:
         return self.op("Concat", first, *rest, axis=0) if rest else first
 
     def cast(self, term: Term, dtype: ir.DataType) -> Term:
-        return self.op("Cast", term, to=int(dtype))
+        return term if term.dtype == dtype else self.op("Cast", term, to=int(dtype))
 
     def reshape(self, term: Term, dims: Iterable[Size]) -> Term:
         dims = list(dims)
@@ -75,39 +102,53 @@ class Editor:
         return self.op("Reshape", term, self.sizes(dims), allowzero=1)
 
     def flatten(self, term: Term) -> Term:
+        for vector in (term, term.reshaped_from):
+            if vector and len(vector.shape or ()) == 1:
+                return vector
         return self.op("Reshape", term, self.constant([-1]))
 
     def expand(self, term: Term, dims: Iterable[Size]) -> Term:
         dims = tuple(dims)
-        return term if term.shape == dims else self.op("Expand", term, self.sizes(dims))
+        if term.shape == dims:
+            return term
+        # Expand broadcasts with the term's own sizes, so only the others need be worked out.
+        own = (*[1] * len(dims), *(term.shape or ()))[-len(dims) :] if dims else ()
+        others = [
+            broadcast(x for x in broadcast_operands(size) if not stretches_to(x, has))
+            for size, has in zip(dims, own, strict=True)
+        ]
+        return self.op("Expand", term, self.sizes(others))
 
     def branch(self, term: Term, name: str) -> Term:
         """What the branch `name` of an If gives for its output `term`."""
         return self.terms[term.get(name).outputs[term.value.index()]]
 
-    def readers(self, term: Term) -> list[Term]:
+    def readers(self, term: Term) -> Iterator[Term]:
         """The terms made from the elements of `term`. An output of a graph counts as `ABSENT`."""
-        found, pending = [], [term.value]
+        pending = [term.value]
         while pending:
             value = pending.pop()
-            found += [ABSENT] if value.is_graph_output() else []
-            for node in value.consumers():
+            if value.is_graph_output():
+                yield ABSENT
+            for node, _ in _uses(value):
                 result = self.terms.get(node.outputs[0])
                 if result is term:
                     pending.append(node.outputs[0])
                 elif node.op_type not in ("Shape", "Size"):
-                    found.append(result or ABSENT)
-        return found
+                    yield result or ABSENT
+
+    def has_one_reader(self, term: Term) -> bool:
+        return len(list(itertools.islice(self.readers(term), 2))) == 1
 
     def is_private(self, inner: Iterable[Term], root: Term) -> bool:
         """Whether replacing `root` saves the work of `inner`: nothing else reads them."""
         group = {*inner, root}
-        return all(group.issuperset(self.readers(term)) for term in group - {root})
+        return all(reader in group for term in group - {root} for reader in self.readers(term))
 
     def is_unread_addition(self, term: Term) -> bool:
         """Whether `term` was added to the cursor's graph and nothing reads it yet."""
         value = term.value
-        return value in self._created and value.graph is self.cursor.graph and not _is_read(value)
+        return value in self._created and value.graph is self.cursor.graph and not is_read(value)
 
     def can_become(self, term: Term, output: ir.Value) -> bool:
         """Whether `term` can take the place of a graph's output, with no copy."""
@@ -121,7 +162,7 @@ class Editor:
         if (replaced := self.terms[old]).value is old:
             self.terms.forget(replaced)
         if old.is_graph_output():
-            if not self.can_become(new, old):
+            if not self.can_become(new, old) or is_wrongly_declared(old, new):
                 (value,) = self._insert("", "Identity", [new], {})
             value.name, value.type, value.shape = old.name, old.type, old.shape
             value.doc_string = old.doc_string
@@ -137,7 +178,7 @@ class Editor:
         if self._created or self._has_replaced:
             self._sweep_up(self.model.graph)
         for value in self._released:
-            if value.graph is not None and not (_is_read(value) or value.is_graph_input()):
+            if value.graph is not None and not (is_read(value) or value.is_graph_input()):
                 del value.graph.initializers[value.name or ""]
 
     def _sweep_up(self, graph: ir.Graph) -> None:
@@ -148,7 +189,7 @@ class Editor:
                     self._sweep_up(subgraph)
 
     def _remove_if_unread(self, node: ir.Node) -> bool:
-        if node.graph is None or any(map(_is_read, node.outputs)):
+        if node.graph is None or any(map(is_read, node.outputs)):
             return False
         for inner in _with_inner_nodes(node):
             for index, value in enumerate(inner.inputs):
@@ -182,12 +223,12 @@ class Editor:
         name = outputs[0].name
         node = ir.node(op_type, values, attributes, domain=domain, outputs=outputs, name=name)
         self.cursor.prepend(node)
-        self.terms.add(node)
-        for output in outputs:
-            if (term := self.terms[output]).dtype:
-                # The runtime reuses memory, and works in place, only where it knows the shapes.
-                output.dtype, output.shape = term.dtype, self.terms.declared_shape(term)
         self._created.update(outputs)
+        self.terms.add(node)
+        if node in self.terms.malformed:
+            raise UnprovedError("its inputs break ONNX's rules")
+        for output in outputs:
+            self.declarations.declare(output, self.terms[output])
         if self.terms[outputs[0]].value is not outputs[0] and op_type != "Identity":
             self._remove_if_unread(node)
         return outputs
@@ -211,11 +252,18 @@ class Editor:
             return result
         if symbol.axis is None:
             return self.flatten(self.cast(symbol.origin, ir.DataType.INT64))
+        if (standard_opset(self.model) or 0) >= 15:
+            return self.op("Shape", symbol.origin, start=symbol.axis, end=symbol.axis + 1)
         return self.op("Gather", self.op("Shape", symbol.origin), self.constant([symbol.axis]))
 
 
-def _is_read(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(value.uses())
+def _uses(value: ir.Value) -> Collection[tuple[ir.Node, int]]:
+    # Value.uses() copies them, which is quadratic for a value that every layer reads.
+    return value._uses
+
+
+def is_read(value: ir.Value) -> bool:
+    return value.is_graph_output() or bool(_uses(value))
 
 
 def _with_inner_nodes(node: ir.Node) -> Iterator[ir.Node]:

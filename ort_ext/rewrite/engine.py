@@ -1,184 +1,198 @@
-"""Applies the rules to a model until none applies."""
+"""Takes a model through the passes."""
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import sys
 from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from ort_ext.expansions import attach_functions, detach_functions
-from ort_ext.rewrite.analysis.analyzer import standard_opset
-from ort_ext.rewrite.analysis.terms import MALFORMED, Term, UnprovedError
-from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.faults import find_fault
+from ort_ext.expansions.inlining import inline_functions
+from ort_ext.expansions.opset import all_nodes
+from ort_ext.rewrite import passes
+from ort_ext.rewrite.analysis.assumptions import Assumptions
+from ort_ext.rewrite.conversion import to_ir, to_proto, unsupported_part
+from ort_ext.rewrite.declarations import Declarations
+from ort_ext.rewrite.files import Loaded, refuse_misspelt_attributes
+from ort_ext.rewrite.normalize import UnreadableError, can_inline, normalized
+from ort_ext.rewrite.outline import Outline
+from ort_ext.rewrite.passes import Mend
 from ort_ext.rewrite.report import Finding, Report
-from ort_ext.rewrite.rule import RULES, Rule, Stage
-from ort_ext.rewrite.rules.scatters import SCATTER_ND
-from ort_ext.rewrite.rules.sorting import sorting_rules
+from ort_ext.rewrite.rules.scatters import scatter_nd
+from ort_ext.rewrite.rules.sorting import sorting_rule
+from ort_ext.rewrite.sweep import Pass, Sweep
+from ort_ext.rewrite.targets import TargetName, find_target
+from ort_ext.rewrite.validation import refuse_unknown_attributes
 from ort_ext.schema import DOMAIN
 
-MIN_OPSET = 13
-_WORTH_STREAMLINING = frozenset(
-    ["EmbeddingBag", "PairwiseDot", "ScatterReduce", "SegmentReduce", "SegmentSoftmax"]
-)
-_REDUNDANT = "Idle or repeated operation removed"
+# A smaller model is done before a bar would help.
+_FEWEST_NODES_FOR_A_BAR = 10_000
 
 
-def rewrite(model: ir.Model) -> Report:
-    """Rewrites `model` in place, and gives each of our nodes its portable function."""
-    report = Report()
-    detach_functions(model)
-    opset = standard_opset(model)
-    if opset < MIN_OPSET:
-        report.notes.append(
-            f"Nothing was rewritten: the model has opset {opset}, and the rules need {MIN_OPSET} "
-            "or later. onnx.version_converter can raise it."
+class Optimizer:
+    """Rewrites models in place for one target.
+
+    Attributes:
+        replaced: The names of initializers that the host will replace.
+    """
+
+    def __init__(self, target: TargetName, mend: Mend) -> None:
+        self._target, self._mending = find_target(target), passes.mending(mend)
+        self._first = passes.RECOGNIZE if self._target.runs_our_operators else passes.FIND_FAULTS
+        self.replaced: Collection[str] = ()
+
+    def may_apply(self, outline: Outline) -> bool:
+        """False if the outline shows that there is nothing to replace or to report."""
+        return self._mending.may_apply(outline) or self._first.may_apply(outline)
+
+    def unread(self, reason: object, outline: Outline | None) -> Report:
+        """The report on a model that the rules cannot read."""
+        report = Report(notes=[f"Nothing was rewritten, since {reason}."])
+        if outline is not None and self._mending.may_apply(outline):
+            message = (
+                "It has nodes like those that exporters get wrong, and they could not be checked, "
+                f"since {reason}."
+            )
+            report.faults.append(Finding("The model", message))
+        return report
+
+    def rewrite_stored(
+        self, loaded: Loaded, outline: Outline | None = None
+    ) -> tuple[Loaded, Report]:
+        """Gives back `loaded` itself if nothing changes. External weights stay on disk."""
+        if part := unsupported_part(loaded.proto):
+            refuse_misspelt_attributes(loaded.proto)
+            return loaded, self.unread(f"the model has {part}", outline or Outline(loaded.proto))
+        with _without_collections():
+            model = to_ir(loaded)
+            report = self.rewrite(model, outline or Outline(loaded.proto))
+            if not report.has_changes and not report.operators:
+                return loaded, report
+            return Loaded(to_proto(model), loaded.folder), report
+
+    def rewrite(self, model: ir.Model, outline: Outline | None = None) -> Report:
+        """With the model's `outline`, it skips what that shows to be needless."""
+        had_ours = False
+        for node in all_nodes(model):
+            if node.domain == DOMAIN:
+                had_ours = True
+                refuse_unknown_attributes(node.op_type, node.attributes)
+        detach_functions(model)
+        with _without_collections():
+            try:
+                normal, notes = normalized(model)
+            except UnreadableError as error:
+                report = self.unread(error, outline)
+            else:
+                report = self._run_passes(normal, outline, was_raised=bool(notes))
+                if report.has_changes:
+                    report.notes += notes
+                    _adopt(model, normal)
+            report.notes += attach_functions(model) if had_ours or report.has_changes else []
+        if not had_ours and not self._target.runs_our_operators and report.has_changes:
+            _inline_bodies(model)
+        report.operators = _count_operators(model)
+        if scatter_nd.title in report.replaced:
+            report.notes.append(
+                "Without the library this model is right but much slower than before: its "
+                "fall-back avoids ScatterND reductions, which lose updates on two or more threads."
+            )
+        return report
+
+    def _run_passes(self, model: ir.Model, outline: Outline | None, *, was_raised: bool) -> Report:
+        report, assumptions = Report(), Assumptions(self.replaced)
+
+        def sweep(current: Pass) -> Sweep:
+            with _progress(current.name, len(model.graph)) as advance:
+                return Sweep(model, current, self._target, assumptions, advance)
+
+        def improve(current: Pass) -> tuple[Sweep, bool]:
+            """Also says whether another sweep may find more."""
+            known = len(assumptions.equal_axes)
+            done = sweep(current)
+            report.replaced.update(finding.message for finding in done.applied)
+            report.left = done.left
+            report.faults = list(dict.fromkeys(report.faults + done.faults))
+            return done, bool(done.applied) or len(assumptions.equal_axes) > known
+
+        def settle(current: Pass) -> Sweep:
+            while (last := improve(current))[1]:
+                pass
+            return last[0]
+
+        if was_raised and any(n.op_type.endswith("max") for n in model.graph.all_nodes()):
+            sweep(passes.NORMALIZE)
+        if outline is None or self._mending.may_apply(outline):
+            done = sweep(self._mending)
+            missed = done.left + done.applied * self._mending.is_dry
+            report.mended = [] if self._mending.is_dry else [_ended(x, ".") for x in done.applied]
+            report.faults = [_ended(finding, ". It was not mended.") for finding in missed]
+        last, goes_on = improve(self._first)
+        while goes_on and not (passes.WORTH_FUSING & _count_operators(model).keys()):
+            last, goes_on = improve(self._first)
+        is_fused = (
+            self._target.runs_our_operators and passes.WORTH_FUSING & _count_operators(model).keys()
         )
-    else:
-        if any(map(_can_inline, model.functions.values())):
-            report.notes += _inline_if_useful(model)
-        _apply_rules(model, report)
-    report.operators = _count_operators(model)
-    if report.operators:
-        report.notes += attach_functions(model)
-    if SCATTER_ND in report.replaced:
-        report.notes.append(
-            "Without the library this model is right but much slower than before: its fall-back "
-            "avoids ScatterND reductions, which lose updates on two or more threads."
-        )
-    return report
+        if is_fused:
+            last = settle(passes.FUSE)
+            if sort := sorting_rule(last.terms, self._target):
+                improve(passes.grouping(sort))
+                last = settle(passes.FUSE)
+        declarations = Declarations(model)
+        if report.has_changes and (is_fused or declarations.are_ambiguous):
+            for term in last.terms:
+                declarations.declare(term.value, term)
+        return report
 
 
-def _can_inline(function: ir.Function) -> bool:
-    # In these domains a function is only the fall-back for a kernel.
-    return not function.domain.startswith(("com.microsoft", "ai.onnx"))
+def _ended(finding: Finding, ending: str) -> Finding:
+    return Finding(finding.node, finding.message + ending)
 
 
-def _inline_if_useful(model: ir.Model) -> list[str]:
-    """Inlines local functions, whose types and sizes depend on the call, if a rule then applies."""
-    trial, report = model.clone(), Report()
-    try:
-        InlinePass(_can_inline)(trial)
-    except (ValueError, ir.passes.PassError) as error:
-        return [f"Local functions were not rewritten, since they cannot be inlined: {error}"]
-    _apply_rules(trial, report)
-    if report.replaced or report.left or report.faults:
-        InlinePass(_can_inline)(model)
-    return []
+def _adopt(model: ir.Model, copy: ir.Model) -> None:
+    functions = dict(copy.functions)
+    model.graph, model.ir_version = copy.graph, copy.ir_version
+    model.functions.clear()
+    model.functions.update(functions)
 
 
 def _count_operators(model: ir.Model) -> Counter[str]:
-    bodies = [model.graph, *(f.graph for f in model.functions.values() if _can_inline(f))]
+    bodies = [model.graph, *(f.graph for f in model.functions.values() if can_inline(f))]
     nodes = (node for body in bodies for node in body.all_nodes())
     return Counter(node.op_type for node in nodes if node.domain == DOMAIN)
 
 
-def _apply_rules(model: ir.Model, report: Report) -> None:
-    def sweep(stage: Stage, rules: dict[str, list[Rule]] = RULES) -> _Sweep:
-        done = _Sweep(model, stage, rules)
-        report.replaced += done.replaced
-        report.left = done.left
-        if stage == Stage.RECOGNIZE:
-            report.faults = list(dict.fromkeys(report.faults + done.faults))
-        return done
-
-    while True:
-        has_replaced = sweep(Stage.RECOGNIZE).replaced
-        if _WORTH_STREAMLINING & _count_operators(model).keys():
-            break
-        if not has_replaced:
-            return
-    while (last := sweep(Stage.STREAMLINE)).replaced:
-        pass
-    # Edges are sorted last, once it is settled which reductions read them.
-    if rules := sorting_rules(last.terms):
-        sweep(Stage.STREAMLINE, rules)
-        while sweep(Stage.STREAMLINE).replaced:
-            pass
+def _inline_bodies(model: ir.Model) -> None:
+    inline_functions(model, lambda function: function.domain == DOMAIN)
+    if not _count_operators(model):
+        model.opset_imports.pop(DOMAIN, None)
 
 
-class _Sweep:
-    """One pass over the model in order. Rules look only backward, at what is already rewritten."""
-
-    def __init__(self, model: ir.Model, stage: Stage, rules: dict[str, list[Rule]]) -> None:
-        self.terms: list[Term] = []
-        self.replaced: Counter[str] = Counter()
-        self.left: list[Finding] = []
-        self.faults: list[Finding] = []
-        self._stage, self._rules = stage, rules
-        self._editor = Editor(model)
-        self._visit_graph(model.graph)
-        self._editor.sweep_up()
-
-    def _visit_graph(self, graph: ir.Graph) -> None:
-        terms = self._editor.terms
-        with terms.scope(graph):
-            for node in list(graph):
-                terms.add(node)
-                self._visit(node)
-                if node.graph is not None:
-                    for subgraph in terms.live_subgraphs(node):
-                        self._visit_graph(subgraph)
-
-    def _visit(self, node: ir.Node) -> None:
-        editor = self._editor
-        for value in node.outputs:
-            editor.cursor = node
-            term = editor.terms[value]
-            if self._stage == Stage.STREAMLINE and _has_wrong_rank(value, term):
-                self._forget_shape(value)
-            if term.value is value:
-                self.terms.append(term)
-                if message := find_fault(editor, term):
-                    self.faults.append(Finding(_label(node), message))
-                self._rewrite(node, term)
-            elif self._stage == Stage.STREAMLINE and self._can_bypass(value, term):
-                editor.replace(value, term)
-                self.replaced[_REDUNDANT] += 1
-
-    def _can_bypass(self, value: ir.Value, term: Term) -> bool:
-        if not value.is_graph_output():
-            return bool(value.uses())
-        # The model's outputs stay as declared, so the node that hides a wrong rank stays too.
-        return not _has_wrong_rank(value, term) and self._editor.can_become(term, value)
-
-    def _forget_shape(self, value: ir.Value) -> None:
-        """The legacy exporter records wrong ranks, which the checker would notice after us."""
-        if value not in self._editor.model.graph.outputs:
-            value.shape = None
-
-    def _rewrite(self, node: ir.Node, term: Term) -> None:
-        """Applies the first rule that fits, then does the same to its result."""
-        editor = self._editor
-        # The runtime folds a static value, which it cannot do through our operators.
-        is_read = term.value.is_graph_output() or term.value.uses()
-        if not is_read or (term.static and term.op not in ("Shape", "Size")):
-            return
-        reasons = []
-        for rule in self._rules.get(term.op, ()):
-            if rule.stage > self._stage:
-                continue
-            try:
-                result = rule.rewrite(editor, term)
-            except (UnprovedError, *MALFORMED) as error:
-                reason = error if isinstance(error, UnprovedError) else "it breaks ONNX's rules"
-                reasons.append(Finding(_label(node), f"{rule.title}: {reason}"))
-                continue
-            if result is not None:
-                is_new = editor.is_unread_addition(result)
-                editor.replace(term.value, result)
-                self.replaced[rule.title] += 1
-                if is_new and (producer := result.value.producer()) is not None:
-                    editor.cursor = producer
-                    self._rewrite(producer, result)
-                return
-        self.left += reasons
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Python's collector would walk the growing graph again and again, for a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
-def _has_wrong_rank(value: ir.Value, term: Term) -> bool:
-    return value.shape is not None and term.shape is not None and len(value.shape) != term.rank
+@contextlib.contextmanager
+def _progress(name: str, nodes: int) -> Iterator[Callable[[], object]]:
+    """A bar for a large model on a terminal. Gives the function that counts one node."""
+    if nodes < _FEWEST_NODES_FOR_A_BAR or not (sys.stderr and sys.stderr.isatty()):
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
 
-
-def _label(node: ir.Node) -> str:
-    return f"{node.op_type} '{node.name or node.outputs[0].name}'"
+    with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+        task = progress.add_task(name, total=nodes)
+        yield lambda: progress.advance(task)

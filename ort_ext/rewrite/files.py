@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
-import math
+import mmap
 import os
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 from pathlib import Path
 
 import onnx
-import onnx_ir as ir
 from google.protobuf.message import DecodeError, EncodeError  # type: ignore[import-untyped, unused-ignore]
+
+from ort_ext.expansions.inlining import WITH_SUBGRAPHS
+from ort_ext.rewrite.skeleton import read_skeleton
+from ort_ext.rewrite.validation import ModelError, refuse_unknown_attributes, stored_bytes
+from ort_ext.schema import DOMAIN
 
 ModelSource = onnx.ModelProto | bytes | str | os.PathLike[str]
 
 _CACHE_LINE, _PAGE, _CHUNK = 64, 4096, 1 << 24
-
-
-class ModelError(ValueError):
-    """The model, or one of its files, is damaged or is not ONNX."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,14 +32,31 @@ class Loaded:
     folder: Path | None
 
 
+def lasting(source: ModelSource) -> ModelSource:
+    """The same model, whatever later becomes of the caller's object or the working folder."""
+    if isinstance(source, onnx.ModelProto):
+        return serialize(source) or source
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"expected a ModelProto, bytes or a path, not {type(source).__name__}")
+    return str(Path(source).absolute())
+
+
+def is_runtime_format(source: ModelSource) -> bool:
+    """Whether `source` is in ONNX Runtime's own format, .ort."""
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            source = file.read(8)
+    return isinstance(source, bytes) and source[4:8] == b"ORTM"
+
+
 def load(source: ModelSource) -> Loaded:
     """Raises OSError for a file that cannot be read, and ModelError for one that is no model."""
     if isinstance(source, onnx.ModelProto):
-        return Loaded(source, None)
-    if isinstance(source, bytes | bytearray | memoryview):
-        return Loaded(_parse(bytes(source), "the given data"), None)
+        return Loaded(_whole(source, "the given model"), None)
     if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"expected a ModelProto, bytes or a path, not {type(source).__name__}")
+        return Loaded(_parse(lasting(source), "the given data"), None)  # type: ignore[arg-type]
     path = Path(source)
     if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
         raise ModelError(f"{path} is not an ONNX model: it is larger than the format's 2 GiB")
@@ -45,17 +64,61 @@ def load(source: ModelSource) -> Loaded:
     return Loaded(proto, _locate_weights(proto, path))
 
 
+def load_skeleton(source: ModelSource) -> onnx.ModelProto | None:
+    """The model's nodes, read quickly. None unless `source` is a model in the binary format."""
+    if isinstance(source, onnx.ModelProto):
+        return source
+    if isinstance(source, bytes):
+        skeleton = read_skeleton(source)
+    elif os.path.getsize(source):
+        with (
+            open(source, "rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as view,
+        ):
+            skeleton = read_skeleton(view)
+    else:
+        return None
+    return skeleton if skeleton and _is_whole(skeleton) else None
+
+
+def _is_whole(proto: onnx.ModelProto) -> bool:
+    # The opset imports are stored after the graph, so a file cut short lacks them.
+    return bool(proto.ir_version and proto.HasField("graph") and proto.opset_import)
+
+
+def _whole(proto: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    if not _is_whole(proto):
+        raise ModelError(f"{name} is not an ONNX model, or is cut short")
+    return proto
+
+
 def _parse(content: bytes, name: str) -> onnx.ModelProto:
     if content.startswith(b"version https://git-lfs"):
         raise ModelError(f"{name} is a Git LFS pointer, not the model: run `git lfs pull`")
+    if is_runtime_format(content):
+        raise ModelError(
+            f"{name} is in the runtime's .ort format; optimize the .onnx file it came from"
+        )
+    with contextlib.suppress(DecodeError):
+        if _is_whole(proto := onnx.load_model_from_string(content)):
+            return proto
+    kind = onnx.serialization.registry.get_format_from_file_extension(Path(name).suffix)
+    if kind in (None, "protobuf"):
+        return _whole(onnx.ModelProto(), name)
     try:
-        proto = onnx.load_model_from_string(content)
-    except DecodeError:
-        proto = onnx.ModelProto()
-    # The opset imports are stored after the graph, so a file cut short lacks them.
-    if not (proto.ir_version and proto.HasField("graph") and proto.opset_import):
-        raise ModelError(f"{name} is not an ONNX model, or is cut short")
-    return proto
+        return _whole(onnx.load_model_from_string(content.removeprefix(BOM_UTF8), kind), name)
+    except Exception as error:  # Each text format's parser has exceptions of its own.
+        raise ModelError(f"{name} is not an ONNX model in the {kind} format: {error}") from None
+
+
+def our_nodes(proto: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    if any(entry.domain == DOMAIN for entry in proto.opset_import):
+        yield from (node for graph in graphs(proto) for node in graph.node if node.domain == DOMAIN)
+
+
+def refuse_misspelt_attributes(proto: onnx.ModelProto) -> None:
+    for node in our_nodes(proto):
+        refuse_unknown_attributes(node.op_type, (attribute.name for attribute in node.attribute))
 
 
 def _locate_weights(proto: onnx.ModelProto, path: Path) -> Path:
@@ -84,7 +147,7 @@ def _extent(tensor: onnx.TensorProto) -> tuple[str, int, int]:
     """The file, offset and length of an external tensor."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     try:
-        size = (math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth + 7) // 8
+        size = stored_bytes(tensor)
         extent = (
             entries["location"],
             int(entries.get("offset", 0)),
@@ -92,7 +155,8 @@ def _extent(tensor: onnx.TensorProto) -> tuple[str, int, int]:
         )
     except (KeyError, TypeError, ValueError):
         extent = "", -1, -1
-    if extent[1] < 0 or extent[2] < 0 or extent[2] != size:
+    is_named = isinstance(extent[0], str) and "\0" not in extent[0]
+    if not is_named or extent[1] < 0 or extent[2] < 0 or extent[2] != size:
         raise ModelError(f"the record of where '{tensor.name}' is stored is damaged")
     return extent
 
@@ -110,8 +174,15 @@ def graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionPr
     while pending:
         yield (graph := pending.pop())
         for node in graph.node:
-            for attribute in node.attribute:
-                pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
+            # Reading every attribute of every node would take longer than the runtime's load.
+            if node.domain or node.op_type in WITH_SUBGRAPHS:
+                for attribute in node.attribute:
+                    pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
+
+
+def initializers(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    for graph in graphs(proto):
+        yield from graph.initializer if isinstance(graph, onnx.GraphProto) else ()
 
 
 def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -121,32 +192,6 @@ def external_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             tensors += graph.initializer
             tensors += [part for s in graph.sparse_initializer for part in (s.values, s.indices)]
         yield from filter(onnx.external_data_helper.uses_external_data, tensors)
-
-
-def unsupported_part(proto: onnx.ModelProto) -> str | None:
-    """Names a part of the model that onnx_ir would lose, if it has one."""
-    if proto.training_info:
-        return "training information"
-    for graph in graphs(proto):
-        attributes = (attribute for node in graph.node for attribute in node.attribute)
-        if any(a.HasField("sparse_tensor") or a.sparse_tensors for a in attributes) or (
-            isinstance(graph, onnx.GraphProto) and graph.sparse_initializer
-        ):
-            return "sparse tensors"
-    return None
-
-
-def to_ir(loaded: Loaded) -> ir.Model:
-    try:
-        model = ir.serde.deserialize_model(loaded.proto)
-        model.graph.sort()
-    except (ir.serde.SerdeError, ValueError) as error:
-        while error.__cause__ is not None:
-            error = error.__cause__  # type: ignore[assignment]
-        raise ModelError(f"the graph is not valid ONNX: {error}") from None
-    if loaded.folder is not None:
-        ir.external_data.set_base_dir(model.graph, loaded.folder)
-    return model
 
 
 def weight_files(loaded: Loaded) -> set[Path]:
@@ -192,6 +237,12 @@ def copy_weights(loaded: Loaded, path: Path) -> Loaded:
             file.writelines(_chunks(tensor, loaded.folder, _CHUNK))
             _point_at(tensor, path.name, offset, length)
     return Loaded(proto, path.parent)
+
+
+def rename_weights(loaded: Loaded, name: str) -> None:
+    """For a model that keeps all its external weights in one file."""
+    for tensor in external_tensors(loaded.proto):
+        _point_at(tensor, name, *_extent(tensor)[1:])
 
 
 def save(loaded: Loaded, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Patterns that read like the formulas they match: `x * op.Tanh(x)`.
+"""Patterns that read like the formulas they match: `lambda x: x * op.Tanh(x)`.
 
 A number matches a value filled with it, `a | b` matches either, and commutative operators match
 in both orders. A variable matches the same term everywhere.
@@ -7,14 +7,20 @@ in both orders. A variable matches the same term everywhere.
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import EllipsisType
 from typing import Any
 
+from ort_ext.rewrite.analysis.signatures import newest_signature
 from ort_ext.rewrite.analysis.sizes import Size
-from ort_ext.rewrite.analysis.terms import Term, UnprovedError
+from ort_ext.rewrite.analysis.terms import ABSENT, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
+from ort_ext.rewrite.outline import Sketch
 
 _COMMUTATIVE = frozenset(["Add", "And", "Equal", "Max", "Min", "Mul", "Or"])
+
+Sketches = Mapping[str, Sketch]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,38 +28,44 @@ class Match:
     """The terms bound to variables, the operations matched, and the numbers among their inputs."""
 
     editor: Editor
-    bound: dict[Pattern, Term] = dataclasses.field(default_factory=dict)
+    bound: Mapping[str, Term] = dataclasses.field(default_factory=dict)
     steps: tuple[Term, ...] = ()
     numbers: tuple[Term, ...] = ()
 
-    def __getitem__(self, variable: Pattern) -> Term:
-        return self.bound[variable]
-
-    def __contains__(self, variable: Pattern) -> bool:
-        return variable in self.bound
+    def __getitem__(self, variable: str) -> Term:
+        """`ABSENT` for a variable of an alternative that was not taken."""
+        return self.bound.get(variable, ABSENT)
 
     def is_private(self, root: Term) -> bool:
         """Whether replacing `root` saves all the matched work."""
         return self.editor.is_private(self.steps, root)
 
-    def number(self, variable: Pattern) -> float:
-        return self.bound[variable].fill or 0
-
     def with_step(self, term: Term) -> Match:
         return Match(self.editor, self.bound, (*self.steps, term), self.numbers)
 
-    def bind(self, variable: Pattern, term: Term) -> Match:
+    def with_number(self, term: Term) -> Match:
+        return Match(self.editor, self.bound, self.steps, (*self.numbers, term))
+
+    def bind(self, variable: str, term: Term) -> Match:
         return Match(self.editor, {**self.bound, variable: term}, self.steps, self.numbers)
 
 
-Matcher = Callable[[Term, Match], Iterator[Match]]
-
-
 class Pattern:
-    """Gives each way in which a term extends a match."""
+    """Matches any value. Its subclasses ask for more."""
 
-    def __init__(self, matcher: Matcher) -> None:
-        self.extend = matcher
+    # The operators that can make a matching term, or None for any.
+    roots: frozenset[str] | None = None
+    # The operators that every match contains.
+    needs: frozenset[str] = frozenset()
+
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        """Gives each way in which `term` extends a match."""
+        if term:
+            yield match
+
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        """Like `extend`, but without the analysis: whatever a sketch cannot show is granted."""
+        yield bound
 
     def matches(self, editor: Editor, term: Term) -> Iterator[Match]:
         return self.extend(term, Match(editor))
@@ -63,21 +75,10 @@ class Pattern:
 
     def where(self, condition: Callable[[Term, Match], object]) -> Pattern:
         """This pattern, where `condition` is provably true of what it matched."""
-
-        def matcher(term: Term, match: Match) -> Iterator[Match]:
-            for candidate in self.extend(term, match):
-                try:
-                    holds = condition(term, candidate)
-                except UnprovedError:
-                    continue
-                if holds:
-                    yield candidate
-
-        return Pattern(matcher)
+        return _Conditional(self, condition)
 
     def __or__(self, other: Operand) -> Pattern:
-        choices = (self, as_pattern(other))
-        return Pattern(lambda t, m: (found for p in choices for found in p.extend(t, m)))
+        return _Either(self, as_pattern(other))
 
     def __add__(self, other: Operand) -> Pattern:
         return op.Add(self, other)
@@ -108,16 +109,79 @@ class Pattern:
 
 
 Operand = Pattern | float
-
-ANY = Pattern(lambda term, match: iter([match] if term else []))
-
-
-def _match_number(term: Term, match: Match) -> Iterator[Match]:
-    if term.fill is not None:
-        yield Match(match.editor, match.bound, match.steps, (*match.numbers, term))
+ANY = Pattern()
 
 
-ANY_NUMBER = Pattern(_match_number)
+class _Wrapper(Pattern):
+    def __init__(self, inner: Pattern) -> None:
+        self._inner, self.roots, self.needs = inner, inner.roots, inner.needs
+
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        return self._inner.resemblances(sketch, bound)
+
+
+class _Conditional(_Wrapper):
+    def __init__(self, inner: Pattern, condition: Callable[[Term, Match], object]) -> None:
+        super().__init__(inner)
+        self._condition = condition
+
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        for candidate in self._inner.extend(term, match):
+            try:
+                holds = self._condition(term, candidate)
+            except UnprovedError:
+                continue
+            if holds:
+                yield candidate
+
+
+class Variable(_Wrapper):
+    """Names what it matches."""
+
+    def __init__(self, name: str, inner: Pattern = ANY) -> None:
+        super().__init__(inner)
+        self.name = name
+
+    def of(self, inner: Pattern) -> Variable:
+        """The same variable, where it must also match `inner`."""
+        return Variable(self.name, inner)
+
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        if self.name not in match.bound:
+            yield from (found.bind(self.name, term) for found in self._inner.extend(term, match))
+        elif match[self.name].equals(term):
+            yield match
+
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        if self.name not in bound:
+            yield from super().resemblances(sketch, {**bound, self.name: sketch})
+        elif bound[self.name].may_equal(sketch):
+            yield bound
+
+
+class _Number(Pattern):
+    def __init__(self, name: str | None = None) -> None:
+        self._name = name
+
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        if term.fill is None:
+            return
+        if self._name is None:
+            yield match.with_number(term)
+        elif self._name not in match.bound or match[self._name].fill == term.fill:
+            yield match.bind(self._name, term).with_number(term)
+
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        if sketch.may_be_uniform:
+            yield bound
+
+
+ANY_NUMBER = _Number()
+
+
+def number(variable: Variable) -> Pattern:
+    """Names a number, which may be spelt differently in each place."""
+    return _Number(variable.name)
 
 
 def as_pattern(operand: Operand) -> Pattern:
@@ -126,28 +190,20 @@ def as_pattern(operand: Operand) -> Pattern:
     return ANY_NUMBER.where(lambda term, _: term.fill == operand)
 
 
-def variable(inner: Pattern = ANY) -> Pattern:
-    """Names what `inner` matches."""
+class _Either(Pattern):
+    def __init__(self, first: Pattern, second: Pattern) -> None:
+        self._choices = first, second
+        self.roots = first.roots and second.roots and first.roots | second.roots
+        self.needs = first.needs & second.needs
 
-    def matcher(term: Term, match: Match) -> Iterator[Match]:
-        if named not in match:
-            yield from (found.bind(named, term) for found in inner.extend(term, match))
-        elif match[named].equals(term):
-            yield match
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        for choice in self._choices:
+            if choice.roots is None or term.op in choice.roots:
+                yield from choice.extend(term, match)
 
-    named = Pattern(matcher)
-    return named
-
-
-def number() -> Pattern:
-    """Names a number, which may be spelt differently in each place."""
-
-    def matcher(term: Term, match: Match) -> Iterator[Match]:
-        if named not in match or match[named].fill == term.fill:
-            yield from _match_number(term, match.bind(named, term))
-
-    named = Pattern(matcher)
-    return named
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        for choice in self._choices:
+            yield from choice.resemblances(sketch, bound)
 
 
 def match_all(patterns: Sequence[Pattern], terms: Sequence[Term], match: Match) -> Iterator[Match]:
@@ -158,30 +214,84 @@ def match_all(patterns: Sequence[Pattern], terms: Sequence[Term], match: Match) 
         yield from match_all(patterns[1:], terms[1:], found)
 
 
-def _operation(op_type: str, operands: Sequence[Operand], attributes: dict[str, Any]) -> Pattern:
-    patterns = list(map(as_pattern, operands))
+def _resemble_all(
+    patterns: Sequence[Pattern], sketches: Sequence[Sketch], bound: Sketches
+) -> Iterator[Sketches]:
+    # Before opset 13, many of the inputs were attributes.
+    if not patterns or not sketches:
+        yield bound
+        return
+    for found in patterns[0].resemblances(sketches[0], bound):
+        yield from _resemble_all(patterns[1:], sketches[1:], found)
 
-    def matcher(term: Term, match: Match) -> Iterator[Match]:
-        if term.op != op_type or any(term.get(k, v) != v for k, v in attributes.items()):
+
+class _Operation(Pattern):
+    def __init__(
+        self, op_type: str, operands: Sequence[Operand | EllipsisType], attributes: dict[str, Any]
+    ) -> None:
+        self._defaults = newest_signature(op_type).defaults
+        if unknown := attributes.keys() - self._defaults.keys():
+            raise TypeError(f"{op_type} has no attribute {unknown.pop()}")
+        self._op, self._attributes = op_type, attributes
+        self._operands = [as_pattern(x) for x in operands if not isinstance(x, EllipsisType)]
+        self._is_open = len(self._operands) < len(operands)
+        self.roots = frozenset([op_type])
+        self.needs = self.roots.union(*(operand.needs for operand in self._operands))
+
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        if term.op != self._op or any(term.get(k) != v for k, v in self._attributes.items()):
             return
-        inputs = [given for given in term.inputs if given]
-        if len(inputs) == len(patterns) and all(term.inputs[: len(inputs)]):
+        count = len(self._operands)
+        inputs = term.inputs[:count]
+        if len(inputs) == count and (self._is_open or not any(term.inputs[count:])):
             match = match.with_step(term)
-            yield from match_all(patterns, inputs, match)
-            if op_type in _COMMUTATIVE:
-                yield from match_all(patterns, inputs[::-1], match)
+            yield from match_all(self._operands, inputs, match)
+            if self._op in _COMMUTATIVE and count > 1:
+                yield from match_all(self._operands, inputs[::-1], match)
 
-    return Pattern(matcher)
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        for layer in sketch.layers():
+            if layer.may_be_anything:
+                yield bound
+            elif layer.op == self._op and all(
+                layer.get(name, self._defaults[name]) == wanted
+                for name, wanted in self._attributes.items()
+            ):
+                inputs = layer.inputs
+                yield from _resemble_all(self._operands, inputs, bound)
+                if self._op in _COMMUTATIVE:
+                    yield from _resemble_all(self._operands, inputs[::-1], bound)
 
 
 class _Operations:
-    """`op.Gather(x, i, axis=0)`. Name an attribute only to demand its default value."""
+    """`op.Gather(x, i, axis=0)`. A last operand of `...` stands for any further inputs."""
 
     def __getattr__(self, op_type: str) -> Callable[..., Pattern]:
-        return lambda *operands, **attributes: _operation(op_type, operands, attributes)
+        return lambda *operands, **attributes: _Operation(op_type, operands, attributes)
 
 
 op = _Operations()
+
+
+class Custom(_Wrapper):
+    """A pattern with its own way to extend a match. What it matches also matches `like`."""
+
+    def __init__(
+        self, extend: Callable[[Term, Match], Iterator[Match]], like: Pattern = ANY
+    ) -> None:
+        super().__init__(like)
+        self._extend = extend
+
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        return self._extend(term, match)
+
+
+Formula = Callable[..., Pattern]
+
+
+def pattern_of(formula: Formula) -> Pattern:
+    """The formula, with a variable for each of its parameters."""
+    return formula(*map(Variable, inspect.signature(formula).parameters))
 
 
 def integers(*sizes: Size) -> Pattern:
@@ -189,28 +299,36 @@ def integers(*sizes: Size) -> Pattern:
     return ANY.where(lambda term, _: term.elements == sizes)
 
 
+def exactly(wanted: Term) -> Pattern:
+    return ANY.where(lambda term, _: term.equals(wanted))
+
+
+def of_rank(rank: int) -> Pattern:
+    return ANY.where(lambda term, _: term.rank == rank)
+
+
 def reduction(op_type: str, operand: Pattern, *, axis: int, keepdims: int) -> Pattern:
     """A Reduce operator over one axis, at any opset."""
-    reduce = getattr(op, op_type)
-    either: Pattern = reduce(operand) | reduce(operand, ANY)
-    return either.where(
-        lambda t, _: t.reduced_axes() == [t[0].axis(axis)] and t.get("keepdims", 1) == keepdims
-    )
+    reduce: Pattern = getattr(op, op_type)(operand, ..., keepdims=keepdims)
+    return reduce.where(lambda term, _: term.reduced_axes() == [term["data"].axis(axis)])
+
+
+def masked(condition: Pattern, if_true: Operand, if_false: Operand) -> Pattern:
+    """The sum of products with masks that tf2onnx writes for a choice."""
+    return op.Cast(condition) * if_true + op.Cast(op.Not(condition)) * if_false
 
 
 def select(condition: Pattern, if_true: Operand, if_false: Operand) -> Pattern:
-    """Where, or the sum of products with masks that tf2onnx writes for it."""
-    masked = op.Cast(condition) * if_true + op.Cast(op.Not(condition)) * if_false
-    return op.Where(condition, if_true, if_false) | masked
+    return op.Where(condition, if_true, if_false) | masked(condition, if_true, if_false)
 
 
 def choice(condition: Pattern, if_true: Operand, if_false: Operand) -> Pattern:
     """An If node."""
     patterns = [condition, as_pattern(if_true), as_pattern(if_false)]
 
-    def matcher(term: Term, match: Match) -> Iterator[Match]:
+    def extend(term: Term, match: Match) -> Iterator[Match]:
         if term.op == "If":
             results = [match.editor.branch(term, name) for name in ("then_branch", "else_branch")]
-            yield from match_all(patterns, [term[0], *results], match)
+            yield from match_all(patterns, [term["cond"], *results], match)
 
-    return Pattern(matcher)
+    return Custom(extend)

@@ -8,7 +8,7 @@ from collections import Counter
 
 
 class ExportFaultWarning(UserWarning):
-    """The model was probably exported wrongly. Optimizing it keeps the fault."""
+    """The model was exported wrongly. The message says whether it was mended."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,8 +27,9 @@ class Report:
         replaced: How often each rule applied, by its title.
         operators: How many nodes of each of our operators the model now has.
         left: Nodes that look like a slow pattern but were left alone, each with the reason.
-        faults: Marks of an exporter's known faults. The rewritten model has the same fault.
+        faults: Marks of an exporter's known faults that the rewritten model still has.
         notes: Remarks on the model as a whole.
+        mended: The exporter's faults that the rewritten model no longer has.
     """
 
     replaced: Counter[str] = dataclasses.field(default_factory=Counter)
@@ -36,19 +37,30 @@ class Report:
     left: list[Finding] = dataclasses.field(default_factory=list)
     faults: list[Finding] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    mended: list[Finding] = dataclasses.field(default_factory=list)
 
-    def warn_of_faults(self) -> None:
-        """Warns once of each kind of fault, at the line that called our caller."""
-        for message, nodes in by_message(self.faults).items():
-            warnings.warn(f"{name_some(nodes)}: {message}", ExportFaultWarning, stacklevel=3)
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.replaced or self.mended)
+
+    def warn_of_faults(self, stacklevel: int = 3) -> None:
+        """Warns once of all that was mended, and once of each kind of fault that is left."""
+        messages = describe(self.faults)
+        if self.mended:
+            heading = (
+                "This model was exported wrongly and is now mended; mend=False keeps it as is."
+            )
+            messages.insert(0, "\n".join([heading, *describe(self.mended)]))
+        for message in messages:
+            warnings.warn(message, ExportFaultWarning, stacklevel=stacklevel)
 
 
-def by_message(findings: list[Finding]) -> dict[str, list[str]]:
+def describe(findings: list[Finding]) -> list[str]:
+    """A line for each message, which names the first node that it is about."""
     nodes: dict[str, list[str]] = {}
     for finding in findings:
         nodes.setdefault(finding.message, []).append(finding.node)
-    return nodes
-
-
-def name_some(nodes: list[str]) -> str:
-    return nodes[0] + (f" and {len(nodes) - 1} more" if len(nodes) > 1 else "")
+    return [
+        f"{first}{f' and {len(rest)} more' if rest else ''}: {message}"
+        for message, (first, *rest) in nodes.items()
+    ]

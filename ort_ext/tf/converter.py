@@ -12,7 +12,7 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import tensorflow as tf
-from tf2onnx import constants, optimizer, tf_loader, tf_utils, tfonnx
+from tf2onnx import constants, optimizer, shape_inference, tf_loader, tf_utils, tfonnx
 
 from ort_ext.rewrite import rewrite
 from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
@@ -62,7 +62,7 @@ def convert(
     model = ir.from_proto(_run_tf2onnx(source, concrete, opset, options))
     _restore_domain(model)
     _check_converted(model)
-    logger.info("%s", rewrite(model))
+    logger.info("%s", rewrite(model, mend=False))
     proto = ir.to_proto(model)
     _check_loads(proto)
     if output_path is not None:
@@ -78,7 +78,7 @@ def _run_tf2onnx(
     outputs = [tensor.name for tensor in concrete.outputs if tensor.dtype != tf.resource]
     with tf.device("/cpu:0"):
         frozen, tables = tf_loader.from_trackable(source, concrete, inputs, outputs, False)
-    with tf.Graph().as_default() as tf_graph, _extra_types():
+    with tf.Graph().as_default() as tf_graph, _extra_types(), _unknown_ranks_kept():
         tf.import_graph_def(frozen, name="")
         try:
             graph = tfonnx.process_tf_graph(
@@ -130,6 +130,17 @@ def _extra_types() -> Iterator[None]:
         mock.patch.object(tf_utils, "tf_to_onnx_tensor", any_tensor),
     ):
         yield
+
+
+def _unknown_ranks_kept() -> contextlib.AbstractContextManager[Any]:
+    """tf2onnx would take an input of unknown rank for a scalar, and convert its readers so."""
+    infer = shape_inference.infer_shape_for_op
+
+    def infer_unless_input(operation: Any) -> Any:
+        is_open = operation.type == "Placeholder" and operation.get_attr("shape").unknown_rank
+        return not is_open and infer(operation)
+
+    return mock.patch.object(shape_inference, "infer_shape_for_op", infer_unless_input)
 
 
 def _unknown_nodes(model: ir.Model) -> list[ir.Node]:

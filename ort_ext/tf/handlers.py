@@ -45,6 +45,12 @@ COUNTED_SEGMENTS = {
     for kind in ("Sum", "Prod", "Min", "Max")
     for name in (f"UnsortedSegment{kind}", f"Segment{kind}V2")
 }
+TENSOR_SCATTERS = {
+    f"TensorScatter{kind}": reduction
+    for kind, reduction in zip(
+        ["Update", "Add", "Sub", "Min", "Max"], ["none", "add", "add", "min", "max"], strict=True
+    )
+}
 
 
 def handles(names: Iterable[str]) -> Callable[[Handler], None]:
@@ -67,7 +73,7 @@ def become(graph: Graph, node: Node, op_type: str, inputs: list[str], **attribut
         node.set_attr(name, value)
 
 
-def constant(graph: Graph, value: float, dtype: int) -> str:
+def constant(graph: Graph, value: float | list[int], dtype: int) -> str:
     array = np.array(value, helper.tensor_dtype_to_np_dtype(dtype))
     return str(graph.make_const(utils.make_name("constant"), array).output[0])
 
@@ -94,27 +100,117 @@ def leaky_relu_gradient(graph: Graph, node: Node) -> None:
 @handles(["Select", "SelectV2"])
 def select(graph: Graph, node: Node) -> None:
     """A real Where. tf2onnx multiplies by the mask, so a NaN or infinity not chosen leaks out."""
-    condition = node.input[0]
-    if graph.get_dtype(node.output[0]) not in SCHEMAS["Lisht"].types:
+    ranks = [graph.get_rank(name) for name in node.input]
+    if node.type == "Select" and not (ranks[0] == 0 or (ranks[0] and ranks[0] in ranks[1:])):
+        # Its condition lines up with the first axes, and not the last, whatever the ranks.
+        rank = _emit(graph, "Shape", _emit(graph, "Shape", node.input[1]))
+        one = helper.make_tensor("value", TensorProto.INT64, [1], [1])
+        padded = _emit(
+            graph,
+            "Concat",
+            _emit(graph, "Shape", node.input[0]),
+            _emit(graph, "ConstantOfShape", rank, value=one),
+            axis=0,
+        )
+        shape = _emit(graph, "Slice", padded, constant(graph, [0], TensorProto.INT64), rank)
+        graph.replace_input(node, node.input[0], _emit(graph, "Reshape", node.input[0], shape), 0)
+    node.type = "SelectV2"
+    if graph.get_dtype(node.output[0]) in SCHEMAS["Lisht"].types:
+        node.type = "Where"
+    else:
         Select.version_9(graph, node)
+
+
+def _emit(graph: Graph, op_type: str, *inputs: str, **attributes: Any) -> str:
+    return str(graph.make_node(op_type, list(inputs), attr=attributes).output[0])
+
+
+def _ignores_bad_indices(node: Node) -> bool:
+    policy = node.attr.pop("bad_indices_policy", None)
+    return policy is not None and bool(policy.s == b"IGNORE")
+
+
+def _are_inside(graph: Graph, indices: str, table: str) -> str:
+    """For each tuple of int64 coordinates, whether it lies within `table`."""
+    zero, last = (constant(graph, [n], TensorProto.INT64) for n in (0, -1))
+    depth = _emit(graph, "Gather", _emit(graph, "Shape", indices), last)
+    limits = _emit(graph, "Slice", _emit(graph, "Shape", table), zero, depth)
+    is_bad = _emit(
+        graph,
+        "Or",
+        _emit(graph, "Less", indices, zero),
+        _emit(graph, "GreaterOrEqual", indices, limits),
+    )
+    count = _emit(
+        graph, "ReduceSum", _emit(graph, "Cast", is_bad, to=TensorProto.INT64), last, keepdims=0
+    )
+    return _emit(graph, "Not", _emit(graph, "Cast", count, to=TensorProto.BOOL))
+
+
+def _places_inside(graph: Graph, indices: str, table: str) -> str:
+    """Where in `indices` the good tuples stand, in the form that GatherND takes."""
+    is_good = _are_inside(graph, indices, table)
+    return _emit(graph, "Transpose", _emit(graph, "NonZero", is_good), perm=[1, 0])
+
+
+def _with_leading_axis(graph: Graph, name: str) -> str:
+    """A lone tuple has no place to stand in without one."""
+    return _emit(graph, "Unsqueeze", name, constant(graph, [0], TensorProto.INT64))
+
+
+def _drop_bad_updates(graph: Graph, scatter: Node) -> None:
+    base, indices, updates = scatter.input
+    indices, updates = (_with_leading_axis(graph, name) for name in (indices, updates))
+    places = _places_inside(graph, indices, base)
+    graph.replace_inputs(
+        scatter, [base, *(_emit(graph, "GatherND", x, places) for x in (indices, updates))]
+    )
+
+
+@handles(TENSOR_SCATTERS)
+def tensor_scatter(graph: Graph, node: Node) -> None:
+    reduction, ignores = TENSOR_SCATTERS[node.type], _ignores_bad_indices(node)
+    utils.make_sure(reduction == "none" or graph.opset >= 16, "%s needs opset 16", node.type)
+    graph.insert_new_node_on_input(node, "Cast", node.input[1], to=TensorProto.INT64)
+    if node.type == "TensorScatterSub":
+        graph.insert_new_node_on_input(node, "Neg", node.input[2])
+    node.type = "ScatterND"
+    if reduction != "none":
+        node.set_attr("reduction", reduction)
+    if ignores:
+        _drop_bad_updates(graph, node)
+
+
+@handles(["GatherNd"])
+def gather_nd(graph: Graph, node: Node) -> None:
+    """A bad index that is ignored gives zeros."""
+    table, indices = node.input[0], _emit(graph, "Cast", node.input[1], to=TensorProto.INT64)
+    node.type = "GatherND"
+    if not _ignores_bad_indices(node):
+        graph.replace_inputs(node, [table, indices])
         return
-    ranks = [graph.get_rank(name) for name in node.input[1:]]
-    rank = next((known for known in ranks if known is not None), None)
-    if node.type == "Select" and graph.get_rank(condition) == 1 and rank != 1:
-        utils.make_sure(rank is not None, "Select by rows needs inputs of known rank")
-        axes = graph.make_const(utils.make_name("axes"), np.arange(1, rank, dtype=np.int64))
-        column = graph.make_node("Unsqueeze", [condition, axes.output[0]]).output[0]
-        graph.replace_input(node, condition, column, 0)
-    node.type = "Where"
+    indices = _with_leading_axis(graph, indices)
+    places = _places_inside(graph, indices, table)
+    rows = _emit(graph, "GatherND", table, _emit(graph, "GatherND", indices, places))
+    first, second, last, end = (constant(graph, [n], TensorProto.INT64) for n in (0, 1, -1, 2**62))
+    leading = _emit(graph, "Slice", _emit(graph, "Shape", indices), first, last)
+    row_shape = _emit(graph, "Slice", _emit(graph, "Shape", rows), second, end)
+    zero = constant(graph, 0, graph.get_dtype(table))
+    zeros = _emit(graph, "Expand", zero, _emit(graph, "Concat", leading, row_shape, axis=0))
+    node.type = "Squeeze"
+    graph.replace_inputs(node, [_emit(graph, "ScatterND", zeros, places, rows), first])
 
 
 @handles(["ScatterNd"])
 def scatter_nd(graph: Graph, node: Node) -> None:
     """TensorFlow adds the updates of a repeated index, where tf2onnx keeps the last."""
     utils.make_sure(graph.opset >= 16, "ScatterNd needs opset 16 or later")
+    ignores = _ignores_bad_indices(node)
     ScatterND.version_11(graph, node)
     node.type = "ScatterND"
     node.set_attr("reduction", "add")
+    if ignores:
+        _drop_bad_updates(graph, node)
 
 
 def reduce_segments(graph: Graph, node: Node, inputs: list[str], **attributes: str) -> None:

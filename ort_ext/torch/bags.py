@@ -28,15 +28,28 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Any:
+    # torch's last bag runs on past the last offset, to the end of the indices. Only its quick sums
+    # stop there, and their mean still divides by the longer count.
+    is_quick = MODES[mode] != "max" and padding_idx is None and weight.dtype != ir.DataType.DOUBLE
+    stops, starts = include_last_offset and is_quick, offsets
+    if include_last_offset:
+        starts = op.Slice(offsets, [0], [-1])
+    divides_apart = stops and MODES[mode] == "mean"
     out = ours.EmbeddingBag(
         weight,
         indices,
-        offsets,
+        offsets if stops else starts,
         per_sample_weights,
-        reduction=MODES[mode],
-        include_last_offset=int(include_last_offset),
+        reduction="sum" if divides_apart else MODES[mode],
+        include_last_offset=int(stops),
         padding_idx=padding_idx,
     )
+    if divides_apart:
+        bounds = op.Concat(op.Cast(starts, to=INT64), op.Shape(indices), axis=0)
+        counts = op.Max(op.Sub(op.Slice(bounds, [1], [2**62]), op.Slice(bounds, [0], [-1])), 1)
+        wide = ir.DataType.FLOAT
+        means = op.Div(op.Cast(out, to=wide), op.Cast(op.Unsqueeze(counts, [1]), to=wide))
+        out = op.Cast(means, to=dtype_of(weight))
     # Stand-ins for what torch saves for the backward pass; `check_bags` sees that none is read.
     return out, *(ints([]) for _ in range(3))
 

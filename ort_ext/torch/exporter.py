@@ -38,7 +38,7 @@ class Program(torch.onnx.ONNXProgram):
         # torch's optimizer inlines local functions, which would replace our nodes by their bodies.
         detach_functions(self.model)
         super().optimize()
-        rewrite(self.model)
+        rewrite(self.model, mend=False)
 
 
 def export(
@@ -82,7 +82,7 @@ def export(
         convert_version(stock.model, opset_version, fallback=True)
     program = Program(stock.model, stock.exported_program)
     if optimize:
-        logger.info("%s", rewrite(program.model))
+        logger.info("%s", rewrite(program.model, mend=False))
     else:
         for note in attach_functions(program.model):
             logger.info("%s", note)

@@ -143,6 +143,8 @@ def segment_reduce(
     if reduction not in TORCH_REDUCTIONS:
         raise ValueError(f"reduction is {reduction!r}, but must be one of {list(TORCH_REDUCTIONS)}")
     wide = _widen_float("sqrt_n", data) if reduction == "sqrt_n" else _widen(data)
+    if not (data.is_floating_point() or data.is_complex()) and data.element_size() < 4:
+        wide = data.long()  # Neither a mean's total nor its count may wrap.
     return _reduce(*_rows(wide, segment_ids, num_segments), reduction).to(data.dtype)
 
 

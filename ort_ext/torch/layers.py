@@ -7,7 +7,7 @@ import onnx_ir as ir
 import onnxscript
 import torch
 
-from ort_ext.schema import DOMAIN, OPSET
+from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
 from ort_ext.torch import functional  # noqa: F401  (it defines the operators)
 from ort_ext.torch.nodes import dtype_of, op, ours, scalar, translates
 
@@ -56,7 +56,12 @@ def segment_reduce(
     num_segments: ir.Value | int | None = None,
     reduction: str = "sum",
 ) -> Any:
-    return ours.SegmentReduce(data, segment_ids, _count(num_segments), reduction=reduction)
+    count, dtype = _count(num_segments), dtype_of(data)
+    if dtype in SCHEMAS["SegmentReduce"].types:
+        return ours.SegmentReduce(data, segment_ids, count, reduction=reduction)
+    # As in eager mode, narrow integers and booleans are reduced in int64.
+    wide = op.Cast(data, to=ir.DataType.INT64)
+    return op.Cast(ours.SegmentReduce(wide, segment_ids, count, reduction=reduction), to=dtype)
 
 
 @translates(operators.segment_softmax.default)

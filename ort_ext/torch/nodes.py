@@ -6,6 +6,7 @@ from typing import Any, TypeVar, cast
 import onnx_ir as ir
 import onnxscript
 
+from ort_ext import lowering
 from ort_ext.schema import DOMAIN, OPSET
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -44,11 +45,27 @@ def scalar(value: ir.Value | float, dtype: ir.DataType) -> ir.Value:
     """A number, which the exporter passes as a value if it depends on the inputs' sizes."""
     if isinstance(value, ir.Value):
         return cast(ir.Value, value if value.dtype == dtype else op.Cast(value, to=dtype))
-    return cast(ir.Value, op.Constant(value=ir.tensor(value, dtype=dtype)))
+    return RECORDER.constant(value, dtype)
 
 
 def ints(values: Sequence[int]) -> ir.Value:
-    return cast(ir.Value, op.Constant(value=ir.tensor(list(values), dtype=ir.DataType.INT64)))
+    return RECORDER.constant(list(values))
+
+
+class Recorder:
+    """The builder that ort_ext.lowering writes to."""
+
+    def op(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> Any:
+        return getattr(op, op_type)(*inputs, **attributes)
+
+    def ours(self, op_type: str, *inputs: ir.Value, **attributes: Any) -> Any:
+        return getattr(ours, op_type)(*inputs, **attributes)
+
+    def constant(self, content: Any, dtype: ir.DataType = ir.DataType.INT64) -> Any:
+        return op.Constant(value=ir.tensor(content, dtype=dtype))
+
+
+RECORDER: lowering.Builder[ir.Value] = Recorder()
 
 
 def transpose(x: ir.Value, order: list[int]) -> ir.Value:
@@ -65,4 +82,4 @@ def inverse(order: list[int]) -> list[int]:
 
 
 def arange(size: ir.Value) -> ir.Value:
-    return cast(ir.Value, op.Range(0, op.Squeeze(size), 1))
+    return lowering.counting(RECORDER, size)

@@ -1,10 +1,8 @@
 """torch's scatters as ScatterReduce. The rewriter then absorbs zero bases, gathers and weights.
 
-ScatterReduce works along axis 0, so an index that picks whole rows has its axis moved there. One
-that picks single elements becomes positions in the flattened tensor.
+torch's many forms are brought to the few of ort_ext.lowering here, by the shapes that it traced.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,15 +10,14 @@ import onnx_ir as ir
 import torch
 from onnxscript.function_libs.torch_lib.ops.core import aten_index_put
 
-from ort_ext.schema import SCHEMAS
+from ort_ext import lowering
 from ort_ext.torch.nodes import (
-    arange,
+    RECORDER,
     dims,
     dtype_of,
     ints,
     inverse,
     op,
-    ours,
     scalar,
     to_front,
     translates,
@@ -32,29 +29,28 @@ INT64 = ir.DataType.INT64
 REDUCTIONS = {"add": "sum", "multiply": "prod", "amin": "min", "amax": "max"}
 
 
-def scatter_rows(
-    base: ir.Value,
-    ids: ir.Value,
-    data: ir.Value,
-    dtype: ir.DataType,
-    reduce: str,
-    include_self: bool = True,
-    negative_ids: str = "error",
-) -> Any:
+def _options(reduce: str, include_self: bool, negative_ids: str = "error") -> dict[str, Any]:
     reduction = REDUCTIONS.get(reduce, reduce)
-    scatter = functools.partial(
-        ours.ScatterReduce, include_self=int(include_self), negative_ids=negative_ids
+    return {"reduction": reduction, "include_self": int(include_self), "negative_ids": negative_ids}
+
+
+def scatter_slices(
+    base: ir.Value, axis: int, ids: ir.Value, data: ir.Value, options: dict[str, Any]
+) -> Any:
+    """Scatters whole slices along `axis`."""
+    if axis == 0:
+        return lowering.scatter_rows(RECORDER, base, ids, data, dtype_of(base), **options)
+    size, row_shape = op.Shape(base, start=axis, end=axis + 1), op.Shape(base, start=axis + 1)
+    blocks = op.ReduceProd(op.Shape(base, end=axis))
+    # torch refuses a negative id, so it is made one that the lowering refuses.
+    ids = op.Cast(ids, to=INT64)
+    merged = lowering.in_every_block(RECORDER, op.Where(op.Less(ids, 0), size, ids), blocks, size)
+    rows, messages = (
+        op.Reshape(x, op.Concat(count, row_shape, axis=0), allowzero=1)
+        for x, count in [(base, op.Mul(blocks, size)), (data, op.Shape(merged))]
     )
-    if reduction == "mean" and not dtype.is_floating_point():
-        # torch rounds an integer mean down, and ScatterReduce toward zero.
-        total = scatter_rows(base, ids, data, dtype, "sum", include_self, negative_ids)
-        total = op.Cast(total, to=INT64)
-        count = scatter(op.Expand(1, op.Shape(base)), ids, op.Expand(1, op.Shape(data)))
-        return op.Cast(op.Div(op.Sub(total, op.Mod(total, count)), count), to=dtype)
-    if dtype in SCHEMAS["ScatterReduce"].types:
-        return scatter(base, ids, data, reduction=reduction)
-    wide = scatter(op.Cast(base, to=INT64), ids, op.Cast(data, to=INT64), reduction=reduction)
-    return op.Cast(wide, to=dtype)
+    out = lowering.scatter_rows(RECORDER, rows, merged, messages, dtype_of(base), **options)
+    return op.Reshape(out, op.Shape(base), allowzero=1)
 
 
 def row_ids(index: ir.Value, axis: int) -> ir.Value | None:
@@ -73,48 +69,26 @@ def leading_corner(x: ir.Value, shape: ir.Value, rank: int) -> Any:
     return op.Slice(x, ints([0] * rank), shape)
 
 
-def element_ids(x: ir.Value, dim: int, index: ir.Value) -> Any:
-    """The positions in the flattened `x` of the elements that `index` names along axis `dim`."""
-    rank = len(dims(x))
-    others, stride = scalar(0, INT64), scalar(1, INT64)
-    for axis in reversed(range(rank)):
-        size = op.Shape(x, start=axis, end=axis + 1)
-        steps = op.Mul(arange(size), stride)
-        stride = op.Mul(stride, size)
-        if axis == dim:
-            # Unlike a product, a lookup refuses an index that would spill over or overflow.
-            along = op.GatherElements(steps, op.Reshape(index, [-1]))
-        else:
-            others = op.Add(
-                others, op.Unsqueeze(steps, ints([a for a in range(rank) if a != axis]))
-            )
-    shape = op.Shape(index)
-    return op.Add(op.Reshape(along, shape, allowzero=1), leading_corner(others, shape, rank))
-
-
 @translates(aten.scatter_reduce.two)
 def scatter_reduce(
     self: ir.Value, dim: int, index: ir.Value, src: ir.Value, reduce: str, include_self: bool = True
 ) -> Any:
-    dtype, rank = dtype_of(self), len(dims(self))
+    rank, options = len(dims(self)), _options(reduce, include_self)
     if 0 in dims(index):
         return op.Identity(self)
     if min(rank, len(dims(index)), len(dims(src))) == 0:  # torch reads a scalar as shape [1].
-        base, ids, data = (op.Reshape(x, [-1]) for x in (self, index, src))
+        ids, data = (op.Reshape(x, [-1]) for x in (index, src))
         data = leading_corner(data, op.Shape(ids), 1)
-        out = scatter_rows(base, ids, data, dtype, reduce, include_self)
-        return op.Reshape(out, op.Shape(self))
+        return lowering.scatter_positions(RECORDER, self, ids, data, dtype_of(self), **options)
 
-    order = to_front([dim % rank], rank)
+    axis = dim % rank
     if dims(src) != dims(index):
         src = leading_corner(src, op.Shape(index), rank)
-    covers_rows = all(dims(index)[axis] == dims(self)[axis] for axis in order[1:])
-    if covers_rows and (ids := row_ids(index, order[0])) is not None:
-        base, data = transpose(self, order), transpose(src, order)
-        return transpose(scatter_rows(base, ids, data, dtype, reduce, include_self), inverse(order))
-    ids = element_ids(self, order[0], index)
-    out = scatter_rows(op.Reshape(self, [-1]), ids, src, dtype, reduce, include_self)
-    return op.Reshape(out, op.Shape(self), allowzero=1)
+    covers_rows = all(dims(index)[at] == dims(self)[at] for at in range(rank) if at != axis)
+    if covers_rows and (ids := row_ids(index, axis)) is not None:
+        return scatter_slices(self, axis, ids, src, options)
+    at = op.GatherElements(lowering.positions(RECORDER, self), index, axis=axis)
+    return lowering.scatter_positions(RECORDER, self, at, src, dtype_of(self), **options)
 
 
 @translates(aten.scatter_add.default, aten.scatter.reduce)
@@ -140,15 +114,12 @@ def index_reduce(
     reduce: str,
     include_self: bool = True,
 ) -> Any:
-    dtype, rank = dtype_of(self), len(dims(self))
+    rank, options = len(dims(self)), _options(reduce, include_self)
     ids = index if dims(index) else op.Reshape(index, [1])
     if rank == 0 or not dims(source):
-        base, data = op.Reshape(self, [-1]), op.Reshape(source, [-1])
-        out = scatter_rows(base, ids, data, dtype, reduce, include_self)
-        return op.Reshape(out, op.Shape(self))
-    order = to_front([dim % rank], rank)
-    base, data = transpose(self, order), transpose(source, order)
-    return transpose(scatter_rows(base, ids, data, dtype, reduce, include_self), inverse(order))
+        data = op.Reshape(source, [-1])
+        return lowering.scatter_positions(RECORDER, self, ids, data, dtype_of(self), **options)
+    return scatter_slices(self, dim % rank, ids, source, options)
 
 
 @translates(aten.index_add.default)
@@ -192,11 +163,8 @@ def index_put(
     if len(axes) == 1:
         base, ids = moved, by_axis[axes[0]]
     else:
-        ids = scalar(0, INT64)
-        for axis, index in by_axis.items():
-            size = op.Squeeze(op.Shape(self, start=axis, end=axis + 1))
-            # Gather wraps negative indices, and refuses those that would spill into a neighbour.
-            ids = op.Add(op.Mul(ids, size), op.Gather(arange(size), index))
+        sizes = [op.Squeeze(op.Shape(self, start=axis, end=axis + 1)) for axis in axes[1:]]
+        ids = lowering.merged_coordinates(RECORDER, list(by_axis.values()), sizes)
         rows = op.ReduceProd(op.Shape(moved, end=len(axes)))
         base = op.Reshape(moved, op.Concat(rows, row_shape, axis=0), allowzero=1)
 
@@ -209,7 +177,8 @@ def index_put(
     data = transpose(data, to_front(range(first, first + ids_rank), rank))
     if axes != [0] or ids is not indices[0] or dims(values) != dims(ids) + dims(self)[1:]:
         data = op.Expand(data, op.Concat(op.Shape(ids), row_shape, axis=0))
-    out = scatter_rows(base, ids, data, dtype_of(self), "sum", negative_ids="wrap")
+    options = _options("sum", True, "wrap")
+    out = lowering.scatter_rows(RECORDER, base, ids, data, dtype_of(self), **options)
     if len(axes) > 1:
         out = op.Reshape(out, op.Shape(moved), allowzero=1)
     return transpose(out, inverse(order))

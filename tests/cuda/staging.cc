@@ -159,7 +159,7 @@ std::vector<Kernel> staged_kernels(std::index_sequence<kIndices...>) {
 
 std::vector<Backend> backends() {
   static const auto& kernels = *new std::vector(staged_kernels(std::make_index_sequence<128>{}));
-  return {{"CPUExecutionProvider", &kernels}};
+  return {{"CPUExecutionProvider", &kernels, cuda::can_run}};
 }
 
 std::string describe_backends() { return concat(R"("cuda": )", cuda::describe()); }

@@ -1,5 +1,9 @@
 """The choice of providers, and what `ort-ext info` says about CUDA."""
 
+import os
+import subprocess
+import sys
+
 import onnxruntime
 import pytest
 
@@ -96,3 +100,18 @@ def test_every_operator_has_a_cuda_kernel():
     assert set(description["cuda"]) == set(WORKING)
     for name, operator in description["operators"].items():
         assert operator["providers"] == [CPU, CUDA], name
+
+
+@pytest.mark.parametrize("fault", ["", "driver", "card"])
+def test_library_offers_no_kernel_that_this_machine_cannot_run(request, fault):
+    """The runtime then gives the node to the CPU. The emulated build has no CPU kernels."""
+    library = request.config.getoption("--library") or ""
+    if "cuda_host" not in library:
+        pytest.skip("needs the emulated GPU")
+    code = f"""if True:
+        from tests.support.backends import Backend
+        from tests.support.samples import sample
+        sample("Lisht").check(Backend(library={library!r}))"""
+    environment = os.environ | {"ORT_EXT_EMULATED_FAULT": fault}
+    result = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True)
+    assert (result.returncode != 0, b"NOT_IMPLEMENTED" in result.stderr) == (bool(fault),) * 2

@@ -153,13 +153,15 @@ def test_raising_the_opset_keeps_the_meaning_of_other_nodes(cpu):
 def test_an_opset_that_cannot_be_raised_means_that_the_library_is_needed(cpu):
     text = """g (float[3, 2] x, int64[3] ids) => (float[?, 2] y) {
         maxima = ai.ort_ext.SegmentReduce<reduction = "max">(x, ids)
-        y = Softmax<axis = 0>(maxima)
+        roi = Constant<value_floats = [0.0, 0.0, 1.0, 1.0]>()
+        same = Constant<value_floats = [1.0, 1.0]>()
+        y = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(maxima, roi, same)
     }"""
-    model, (note,) = attach(text, opset=11)
-    assert "needs the ort-ext library for SegmentReduce" in note and "Softmax" in note
-    assert (opset_of(model), len(model.functions)) == (11, 0)
+    model, (note,) = attach(text, opset=12)
+    assert "needs the ort-ext library for SegmentReduce" in note and "Resize" in note
+    assert (opset_of(model), len(model.functions)) == (12, 0)
     (y,) = run(cpu.session(model), {"x": X, "ids": IDS})
-    np.testing.assert_allclose(y, np.exp(MAXIMA) / np.exp(MAXIMA).sum(), rtol=1e-5)
+    np.testing.assert_array_equal(y, MAXIMA)
 
 
 @pytest.mark.parametrize(

@@ -385,3 +385,37 @@ def test_bfloat16_keeps_its_range(cpu):
         return {"y": tf.cast(tf.math.segment_max(tf.cast(x, tf.bfloat16), ids), tf.float32)}
 
     check_conversion(cpu, forms, [(np.float32([2**20, 2**100]), ints(0, 1))])
+
+
+def test_bad_indices_that_tensorflow_ignores(cpu):
+    def forms(x, ids):
+        policy, pairs = {"bad_indices_policy": "IGNORE"}, tf.stack([ids, ids], 1)
+        base, at = tf.ones([3, 3]), ids[:, None]
+        scatters = {
+            kind: getattr(tf.raw_ops, f"TensorScatter{kind}")(
+                tensor=base, indices=at, updates=x, **policy
+            )
+            for kind in ("Add", "Sub", "Min", "Max", "Update")
+        }
+        return scatters | {
+            "rows": tf.scatter_nd(at, x, [3, 3], **policy),
+            "cells": tf.scatter_nd(pairs, x[:, 0], [3, 2], **policy),
+            "lookup": tf.gather_nd(x, at, **policy),
+            "one cell": tf.gather_nd(x, pairs[0], **policy),
+        }
+
+    check_conversion(
+        cpu, forms, [(normal(4, 3), ints(*i)) for i in ([0, -1, 2, 7], [-1, -2, 9, 4])]
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int32])
+def test_select_picks_rows_whatever_is_known_of_the_ranks(cpu, dtype):
+    function = tf.function(lambda c, x: tf.compat.v1.where(c, x, -x))
+    x = np.ones((2, 2), dtype)
+    for shapes in [(None, [None, 2]), ([None], None), (None, None)]:
+        specs = [tf.TensorSpec(shapes[0], tf.bool, "c"), tf.TensorSpec(shapes[1], dtype, "x")]
+        session = cpu.session(convert(function, specs))
+        for condition in [[True, False], *[True, [[True, False]] * 2] * (shapes[0] is None)]:
+            (actual,) = session.run(None, {"c": np.array(condition), "x": x})
+            np.testing.assert_array_equal(actual, function(np.array(condition), x))

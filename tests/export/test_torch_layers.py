@@ -211,3 +211,16 @@ def test_opset_17(cpu, after):
     module = Function(lambda x: {"y": after(ours.lisht(x))})
     model = check_export(cpu, module, [(torch.linspace(-3, 3, 9),)], opset_version=17).model
     assert {opset.domain: opset.version for opset in model.opset_import}[""] == 17
+
+
+def test_segment_reduce_of_narrow_types(cpu):
+    def forms(x, ids):
+        return {
+            f"{reduction} of {dtype}": ours.segment_reduce(x.to(dtype), ids, 4, reduction)
+            for dtype in (torch.uint8, torch.int8, torch.int16, torch.bool)
+            for reduction in ("sum", "prod", "min", "max", "mean")
+        }
+
+    inputs = torch.tensor([100, 120, 110, 3, 0]), torch.tensor([0, 0, 0, 2, 2])
+    assert forms(*inputs)["mean of torch.int8"].tolist() == [110, 0, 1, 0]
+    check_export(cpu, Function(forms), [inputs])

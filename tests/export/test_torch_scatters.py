@@ -57,7 +57,7 @@ def test_scatters_by_rows(cpu):
     samples[1][2][0, 0] = torch.nan
     model = check_export(cpu, Function(forms), samples, [[0]] * 3).model
     assert our_nodes(model).total() == 23 and no_stock_scatters(model)
-    assert "Range" not in {node.op_type for node in model.graph.node}  # none went element-wise
+    assert "Size" not in {node.op_type for node in model.graph.node}  # none went element-wise
 
 
 def test_scatters_by_elements(cpu):
@@ -179,7 +179,24 @@ def test_embedding_bags(cpu):
 
     samples = [sample(7, [0, 2, 5]), sample(12, [0, 0, 1, 2, 9, 12]), sample(0, [0, 0])]
     model = check_export(cpu, Function(forms), samples, [[], [0], [0], [0], [0, 1]]).model
-    assert our_nodes(model) == {"EmbeddingBag": 15} and no_stock_scatters(model)
+    # With a last offset, the mean and the sum share one node.
+    assert our_nodes(model) == {"EmbeddingBag": 14} and no_stock_scatters(model)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_last_offset_short_of_the_indices_means_what_it_does_in_torch(cpu, dtype):
+    def forms(table, indices, offsets):
+        return {
+            f"{mode} {padding}": F.embedding_bag(
+                indices, table, offsets, mode=mode, include_last_offset=True, padding_idx=padding
+            )
+            for mode in ("sum", "mean", "max")
+            for padding in (None, 1)
+        }
+
+    table, indices = torch.randn(6, 2, dtype=dtype), torch.arange(5)
+    samples = [(table, indices, torch.tensor(o)) for o in ([0, 1, 3], [0, 2, 2], [0, 2, 5])]
+    check_export(cpu, Function(forms), samples)
 
 
 def test_reading_embedding_bags_internal_results_fails_clearly():

@@ -224,3 +224,26 @@ def test_an_output_of_more_than_two_billion_elements(backend):
     ids = np.array([len(out) - 1, 0, len(out) - 1])
     backend.run_into(out, "SegmentReduce", np.ones((3, 512), np.float16), ids, threads=2)
     assert np.all(out[0] == 1) and np.all(out[-1] == 2) and not out[1:-1].view(np.uint16).any()
+
+
+@pytest.mark.parametrize("rows", [2, 100_000])
+@pytest.mark.parametrize("width", [1, 4, 40])
+def test_large_base_does_not_swallow_small_messages(backend, rows, width):
+    base, ids = np.full((rows, width), 2**25, np.float32), np.arange(2000) % 2 * (rows - 1)
+    out = backend("ScatterReduce", base, ids, np.ones((2000, width), np.float32))
+    np.testing.assert_array_equal(out[[0, -1]], 2**25 + 1000)
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+@pytest.mark.parametrize("width", [1, 3, 40])
+def test_product_is_taken_in_order_from_the_base(backend, width, is_sorted):
+    """In any other order these overflow or vanish. Powers of two keep every step exact."""
+    factors = [[2.0**4] * 45, [2.0**4] * 45, [2.0**-4] * 50, [2.0**100, 2.0**-100] * 3000]
+    ids = np.repeat(range(4), list(map(len, factors)))
+    data = np.repeat(np.float32(np.concatenate(factors))[:, None], width, 1)
+    if not is_sorted:
+        ids = 3 - ids
+    base, expected = np.float32([0, 2.0**-100, 2.0**100, 1]), np.array([0, 2.0**80, 2.0**-100, 1])
+    step = 1 if is_sorted else -1
+    out = backend("ScatterReduce", np.tile(base[::step, None], width), ids, data, reduction="prod")
+    np.testing.assert_array_equal(out, np.tile(expected[::step, None], width))

@@ -3,6 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import onnx
 import onnx.parser
@@ -10,10 +11,12 @@ from onnx import helper, numpy_helper
 
 from ort_ext import create_session
 from ort_ext.rewrite import files, optimize_with_report
+from ort_ext.rewrite.engine import Optimizer
+from ort_ext.rewrite.outline import Outline
 from tests.support.sessions import session_options, stock_session
 
 EXPORTS = Path(__file__).parents[1] / "data" / "exports"
-TOLERANCES = {"float16": 1e-2, "float32": 2e-5, "float64": 1e-12}
+TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 2e-5, "float64": 1e-12}
 CPU = ["CPUExecutionProvider"]
 
 
@@ -65,16 +68,18 @@ def passes_full_check(model):
     return True
 
 
-def check(model, *samples, reference=None):
+def check(model, *samples, reference=None, mend=False):
     """Optimizes `model` and checks every promise. Returns the result and the report.
 
     Outputs are compared with those of `reference`, or else of `model`, in the stock runtime.
     """
     before = model.SerializeToString()
-    result, report = optimize_with_report(model)
+    result, report = optimize_with_report(model, mend=mend)
     assert model.SerializeToString() == before
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
-    assert optimize_with_report(result)[0] == result
+    assert optimize_with_report(result, mend=mend)[0] == result
+    if report.has_changes and not any(op.startswith("*") for op in op_counts(model)):
+        assert Optimizer("cpu", mend).may_apply(Outline(model)), "create_session would not look"
     onnx.checker.check_model(result, full_check=passes_full_check(model))
     original = stock_session(reference or model)
     for session in (our_session(result), stock_session(result)):
@@ -101,7 +106,7 @@ def retyped(model, dtype):
     def convert(tensor):
         if tensor.data_type == single:
             array = numpy_helper.to_array(tensor)
-            lowest = np.where(array == np.finfo(np.float32).min, np.finfo(dtype).min, array)
+            lowest = np.where(array == np.finfo(np.float32).min, ml_dtypes.finfo(dtype).min, array)
             tensor.CopyFrom(numpy_helper.from_array(lowest.astype(dtype), tensor.name))
 
     for graph in files.graphs(model):

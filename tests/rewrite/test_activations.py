@@ -160,12 +160,6 @@ def test_near_miss_of_sparsemax(model):
     check_left_alone(model)
 
 
-def test_nan_branch_of_tf2onnx_is_reported():
-    body = "b = Greater(x, zero)  m = Cast<to = 1>(b)  y = Mul(m, nan)"
-    (fault,) = optimize_with_report(activation(body, nan=np.nan))[1].faults
-    assert "ort_ext.tf.convert" in fault.message
-
-
 @pytest.mark.parametrize("step", ["Selu", "Elu", "Softplus"])
 @pytest.mark.parametrize("layer", ["a = Gemm(x, w)", "p = MatMul(x, w)  a = Add(p, b)"])
 def test_small_layer_keeps_the_activation_that_the_runtime_merges_into_it(layer, step):

@@ -30,6 +30,7 @@ OPERATORS = {
     "_gat|agnn|transformer": {"SegmentSoftmax": 1, "SegmentReduce": 1},
     "gen_legacy": {"ScatterReduce": 2, "SegmentReduce": 1},
     "gen_dynamo": {"SegmentSoftmax": 1, "ScatterReduce": 1},
+    "gin_addpool_dynamo": {"SegmentReduce": 2},
     "segsoftmax_legacy|gin": {"ScatterReduce": 1, "SegmentReduce": 1},
     "segsoftmax": {"SegmentSoftmax": 1},
     "sage_max_legacy|scatter|index|_le_|resgated": {"ScatterReduce": 1},
@@ -45,12 +46,11 @@ OPERATORS = {
     **{name.lower(): {name: 1} for name in ("Lisht", "Mish", "Selu", "Snake", "Sparsemax")},
 }
 FAULTS = {
-    "mean_noself": ["keeps the last value"],
-    "index_(add|put_acc)_legacy": ["adds only the last"],
-    "sage_max_legacy": ["counts the base"],
-    "(_gat|agnn|transformer|gen|segsoftmax).*legacy": ["counts the base", "never below 0"],
+    "mean_noself": ["kept the last value", "named like a scatter_reduce"],
+    "index_(add|put_acc)_legacy": ["kept only the last update"],
+    "(sage_max|_gat|agnn|transformer|gen|segsoftmax).*legacy": ["counted a 0"],
     "gin_addpool_legacy": ["frozen"],
-    "bag_max.*legacy": ["-inf for an empty bag"],
+    "bag_max.*legacy": ["-inf for the max of an empty bag"],
     "^segment_": ["ort_ext.tf.convert"],
     "": [],
 }
@@ -63,8 +63,11 @@ def look_up(table, name):
 def float32_operators(name):
     """The gated and attention layers also add two lookups of narrow rows. Wide ones have biases."""
     lookups = ["ScatterReduce", "SegmentReduce"] * ("gat" in name)
-    biases = ["BiasAdd"] * look_up({"schnet_legacy": 4, "gin": 2, "sage|film": 1, "": 0}, name)
-    return Counter(look_up(OPERATORS, name)) + Counter(lookups + biases)
+    biases = ["BiasAdd"] * look_up(
+        {"schnet_legacy": 4, "gin": 2, "sage|film|gcn|_gat_": 1, "": 0}, name
+    )
+    directions = ["DenseUpdate"] * look_up({"gatv2": 1, "_gat": 2, "": 0}, name)
+    return Counter(look_up(OPERATORS, name)) + Counter(lookups + biases + directions)
 
 
 def load(name):
@@ -138,7 +141,7 @@ def test_recorded_shapes_and_operand_order_do_not_matter(name):
         for node in graph.node:
             if node.op_type in ("Add", "Mul", "Max", "Equal", "Or"):
                 node.input.reverse()
-    result, report = optimize_with_report(model)
+    result, report = optimize_with_report(model, mend=False)
     assert report.operators == float32_operators(name)
     feeds = make_feeds(name, model, 13, 60)
     assert_close(our_session(result).run(None, feeds), stock_session(model).run(None, feeds))
@@ -148,7 +151,7 @@ def test_recorded_shapes_and_operand_order_do_not_matter(name):
 def test_float16_export(name):
     """The stock runtime cannot add float16 in a scatter, so float32 is the reference."""
     model = load(name)
-    result, report = optimize_with_report(retyped(model, np.float16))
+    result, report = optimize_with_report(retyped(model, np.float16), mend=False)
     assert report.operators == look_up(OPERATORS, name)
     feeds = make_feeds(name, result, 13, 60)
     widened = {k: v.astype(np.float32) if v.dtype == np.float16 else v for k, v in feeds.items()}
@@ -157,7 +160,7 @@ def test_float16_export(name):
 
 
 def test_fault_is_a_warning_at_the_callers_line():
-    with pytest.warns(ExportFaultWarning, match="ort_ext.torch.export") as caught:
+    with pytest.warns(ExportFaultWarning, match="is now mended") as caught:
         optimize(EXPORTS / "torch_index_add_legacy.onnx")
     assert [warning.filename for warning in caught] == [__file__]
 

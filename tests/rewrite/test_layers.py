@@ -8,13 +8,16 @@ from tests.rewrite.support import check, floats, ids, op_counts, our_session, pa
 from tests.support.sessions import RUNTIME_ERRORS
 
 WIDTH = 32
-EDGES = "int64[E] i, int64[E] j, int64[E] k"
+# The lists of edges are the rows of one input, as in PyG, which shows that they are equally long.
+EDGES = "i = Gather(edges, first)  j = Gather(edges, second)  k = Gather(edges, third)"
 
 
 def network(body, width=WIDTH, inputs="", **constants):
-    signature = f"(float[N, {width}] x, {EDGES}{inputs}) => (float[N, {width}] y)"
+    signature = f"(float[N, {width}] x, int64[3, E] edges{inputs}) => (float[N, {width}] y)"
     start = "size = Shape(x)  n = Shape<end = 1>(x)  zeros = ConstantOfShape(size)"
-    return parse(signature, f"{start} {body}", axis=[1], **constants)
+    return parse(
+        signature, f"{EDGES} {start} {body}", axis=[1], first=0, second=1, third=2, **constants
+    )
 
 
 def layer(x, y, ids="i", indices="j", weights=None, base="zeros", kind="add"):
@@ -30,7 +33,7 @@ def samples(width=WIDTH, **shapes):
     """`shapes` gives further inputs, by the numbers of nodes and edges."""
     return [
         {"x": floats(nodes, width)}
-        | {name: ids(nodes, edges, seed=seed) for seed, name in enumerate("ijk")}
+        | {"edges": ids(nodes, 3, edges)}
         | {name: floats(*shape(nodes, edges), seed=1) for name, shape in shapes.items()}
         for nodes, edges in [(13, 60), (9, 4), (5, 0)]
     ]
@@ -65,8 +68,7 @@ def test_layers_with_other_edges_share_nothing(other):
 
 def test_few_fixed_edges_are_not_worth_another_node():
     model = network(stacked(2))
-    for edges in model.graph.input[1:]:
-        edges.type.tensor_type.shape.dim[0].dim_value = 60
+    model.graph.input[1].type.tensor_type.shape.dim[1].dim_value = 60
     assert check(model, samples()[0])[1].operators == {"SegmentReduce": 2}
 
 
@@ -103,21 +105,23 @@ def test_shared_weights_are_reordered_if_there_is_one_a_message(columns, sorts):
 )
 def test_normalization_is_looked_up_by_the_sorted_edges(table, positions, lookups):
     """In a longer table, a negative id names another element than the sorted id does."""
-    weights = f"""negated = Neg(d)  longer = Concat<axis = 0>(d, negated)
+    weights = f"""d = ReduceSum<keepdims = 0>(x, axis)
+        negated = Neg(d)  longer = Concat<axis = 0>(d, negated)
         a = Gather(d, j)  b = Gather({table}, {positions})  p = Mul(a, b)  w = Unsqueeze(p, axis)"""
-    model = network(weights + stacked(2, weights="w"), inputs=", float[N] d")
-    result, _ = check(model, *samples(d=lambda nodes, edges: (nodes,)))
+    model = network(weights + stacked(2, weights="w"))
+    result, _ = check(model, *samples())
     assert (op_counts(result)["*SortSegments"], op_counts(result)["GatherElements"]) == (1, lookups)
 
 
 def test_steps_of_personalized_page_rank_are_one_node_each():
-    body = """a = Gather(d, j)  b = Gather(d, i)  p = Mul(a, b)  w = Unsqueeze(p, axis)
+    body = """d = ReduceSum<keepdims = 0>(x, axis)
+        a = Gather(d, j)  b = Gather(d, i)  p = Mul(a, b)  w = Unsqueeze(p, axis)
         home = Mul(x, tenth)"""
     for before, after in [("x", "h"), ("h", "g"), ("g", "y")]:
         body += layer(before, f"{after}_sum", weights="w")
         body += f"{after}_far = Mul(most, {after}_sum)  {after} = Add({after}_far, home) "
-    model = network(body, inputs=", float[N] d", tenth=0.1, most=0.9)
-    counts = op_counts(check(model, *samples(d=lambda nodes, edges: (nodes,)))[0])
+    model = network(body, tenth=0.1, most=0.9)
+    counts = op_counts(check(model, *samples())[0])
     assert [counts[op] for op in ("*ScatterReduce", "Add", "Mul", "GatherElements")] == [3, 0, 3, 2]
 
 
@@ -149,10 +153,10 @@ def test_each_branch_sorts_for_itself():
     assert check(model, *feeds)[1].operators["SortSegments"] == 2
 
 
-@pytest.mark.parametrize(("name", "words"), [("i", "segment_ids"), ("j", "indices")])
-def test_an_edge_out_of_range_is_still_an_error(name, words):
+@pytest.mark.parametrize(("row", "words"), [(0, "segment_ids"), (1, "indices")])
+def test_an_edge_out_of_range_is_still_an_error(row, words):
     feeds = samples()[0]
-    feeds[name][7] = 13
+    feeds["edges"][row, 7] = 13
     session = our_session(optimize_with_report(network(stacked(2)))[0])
     with pytest.raises(RUNTIME_ERRORS, match=rf"{words}\[\d+\] is 13"):
         session.run(None, feeds)

@@ -19,6 +19,8 @@ from tests.support.sessions import RUNTIME_ERRORS
 ROWS = "(float[N, 3] x, int64[E] i, float[E, 3] u) => (float[N, 3] y)"
 INDEX = "column = Unsqueeze(i, one)  size = Shape(u)  index = Expand(column, size)"
 ZEROS = "rows = Shape(x)  zeros = ConstantOfShape(rows)"
+# Nothing shows that there are as many ids as updates, so one id may still be broadcast to all.
+ONE_SCATTER = {"*ScatterReduce": 1, "Shape": 1, "Expand": 1}
 LOWEST = np.finfo(np.float32).min
 
 
@@ -39,7 +41,7 @@ def test_every_reduction_and_type(reduction, type_name):
     body = f'y = ScatterElements<reduction = "{reduction}">(x, index, u)'
     model = rows(body, ROWS.replace("float", type_name))
     result, _ = check(model, *samples({"float": np.float32}.get(type_name, type_name)))
-    assert op_counts(result) == {"*ScatterReduce": 1}
+    assert op_counts(result) == ONE_SCATTER
 
 
 def test_one_id_is_broadcast_to_every_message():
@@ -197,7 +199,7 @@ def test_include_self_false(first, fill, second, fused):
         fill=float(fill),
     )
     result, _ = check(model, *samples())
-    assert (op_counts(result) == {"*ScatterReduce": 1}) == fused
+    assert (op_counts(result) == ONE_SCATTER) == fused
 
 
 def test_reset_of_other_rows_is_not_include_self_false():
@@ -277,7 +279,7 @@ def test_scatter_of_constants_is_left_for_the_runtime_to_fold():
 def test_equal_scatters_are_computed_once():
     scatter = 'ScatterElements<reduction = "max">(x, index, u)'
     result, _ = check(rows(f"a = {scatter}  b = {scatter}  y = Mul(a, b)"), *samples())
-    assert op_counts(result) == {"*ScatterReduce": 1, "Mul": 1}
+    assert op_counts(result) == ONE_SCATTER | {"Mul": 1}
 
 
 def test_bare_node_of_ours_absorbs_its_neighbours():
@@ -295,20 +297,20 @@ def test_bare_node_of_ours_absorbs_its_neighbours():
     assert_close(our_session(result).run(None, feeds), [expected])
 
 
-@pytest.mark.parametrize("mask_length", ["E", "M"])
-def test_masked_edges(mask_length):
+@pytest.mark.parametrize("mask", ["kept", "keep"])
+def test_masked_edges(mask):
     """A mask shorter than the edges is legal, and leaves the rest out."""
     model = parse(
-        f"(float[N] x, int64[E] i, float[E] w, bool[{mask_length}] keep) => (float[N] y)",
-        "found = NonZero(keep)  positions = Squeeze(found, zero)"
-        "j = Gather(i, positions)  v = Gather(w, positions)"
+        "(float[N] x, int64[E] i, bool[E] keep) => (float[N] y)",
+        f"kept = Less(i, zero)  found = NonZero({mask})  positions = Squeeze(found, zero)"
+        "w = Cast<to = 1>(i)  j = Gather(i, positions)  v = Gather(w, positions)"
         'y = ScatterElements<reduction = "add">(x, j, v)',
         zero=[0],
     )
-    masks = [ids(2, 9) > 0, np.zeros(9, bool)] + [np.ones(4, bool)] * (mask_length == "M")
-    feeds = [{"x": floats(4), "i": ids(4, 9), "w": floats(9), "keep": keep} for keep in masks]
+    masks = [ids(2, 9) > 0, np.zeros(9, bool), np.ones(4, bool)]
+    feeds = [{"x": floats(4), "i": ids(4, 9), "keep": keep} for keep in masks]
     result, _ = check(model, *feeds)
-    assert ("NonZero" in op_counts(result)) == (mask_length == "M")
+    assert ("NonZero" in op_counts(result)) == (mask == "keep")
 
 
 @pytest.mark.parametrize("addend", ["x", "row"])
@@ -321,15 +323,15 @@ def test_sum_then_add(addend):
     assert ("Add" in op_counts(result)) == (addend == "row")
 
 
-@pytest.mark.parametrize("length", ["E", "K"])
-def test_sum_of_two_lookups(length):
+@pytest.mark.parametrize("other", ["flipped", "j"])
+def test_sum_of_two_lookups(other):
     model = rows(
         's = ScatterElements<reduction = "max">(x, index, u)'
-        "a = Gather(s, i)  b = Gather(x, j)  y = Add(a, b)",
-        f"(float[N, 3] x, int64[E] i, float[E, 3] u, int64[{length}] j) => (float[E, 3] y)",
+        f"flipped = BitwiseNot(i)  a = Gather(s, i)  b = Gather(x, {other})  y = Add(a, b)",
+        "(float[N, 3] x, int64[E] i, float[E, 3] u, int64[E] j) => (float[E, 3] y)",
     )
-    feeds = [each | {"j": ~each["i"] if length == "E" else np.array([0])} for each in samples()]
-    assert ("Add" in op_counts(check(model, *feeds)[0])) == (length == "K")
+    feeds = [each | {"j": np.array([0])} for each in samples()]
+    assert ("Add" in op_counts(check(model, *feeds)[0])) == (other == "j")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,9 @@ import pytest
 from onnx import helper, numpy_helper
 
 from ort_ext.rewrite import files, optimize_with_report
+from ort_ext.rewrite.editor import Editor
+from ort_ext.rewrite.patterns import ANY, op
+from ort_ext.rewrite.rule import rule
 from tests.rewrite.support import (
     EXPORTS,
     assert_close,
@@ -58,7 +61,7 @@ def test_state_carried_through_a_loop():
 def test_state_that_grows_in_a_loop_is_not_taken_at_its_first_size():
     step = """g = Gather(x, j)  size = Shape(g)  index = Expand(i, size)
         s = ScatterElements<reduction = "add">(h, index, g)  next = Concat<axis = 1>(s, x)"""
-    check_left_alone(loop(step), "narrower")
+    assert op_counts(check(loop(step), FEEDS)[0])["*ScatterReduce"] == 1
 
 
 def function(name, signature, body):
@@ -129,10 +132,11 @@ def test_metadata_is_kept():
     assert (result.graph.name, result.graph.doc_string) == ("test", "graph")
 
 
-def test_old_opset_is_left_with_a_note():
-    model = parse(VECTOR, LISHT, opset=12)
+@pytest.mark.parametrize("opset", [6, 29])
+def test_opset_that_the_rules_do_not_know_is_left_with_a_note(opset):
+    model = parse(VECTOR, LISHT, opset=opset)
     check_left_alone(model)
-    assert "opset 12" in optimize_with_report(model)[1].notes[0]
+    assert f"opset {opset}" in optimize_with_report(model)[1].notes[0]
 
 
 def test_sparse_initializer_is_never_lost():
@@ -205,3 +209,64 @@ def test_no_change_to_one_node_of_a_loop_goes_unnoticed(name):
                 our_session(result).run(None, feeds), stock_session(model).run(None, feeds)
             )
         node.op_type = original
+
+
+def tidied(inputs, output, body, opset=20, **constants):
+    """With a scatter beside `body`, so that the whole model is tidied."""
+    signature = f"({INPUTS}, {inputs}) => (float[N, 3] rows, {output})"
+    return parse(signature, f"{LAYER(x='x', y='rows')} {body}", opset, **constants)
+
+
+def test_sizes_that_onnx_infers_wrongly_are_not_used():
+    body = """c = ConvTranspose<auto_pad = "SAME_UPPER", strides = [2], output_padding = [1]>(v, w)
+        y = Shape(c)"""
+    check(
+        tidied("float[B, 1, 5] v", "int64[3] y", body, w=floats(1, 1, 3)),
+        FEEDS | {"v": floats(2, 1, 5)},
+    )
+
+
+def test_masked_rows_of_a_type_that_compress_lacks():
+    body = """table = Cast<to = 16>(x)  firsts = Gather<axis = 1>(x, first)
+        keep = Less(firsts, limit)  found = NonZero(keep)  at = Squeeze(found, zero)
+        kept = Gather(table, at)  y = Cast<to = 1>(kept)"""
+    check(
+        tidied("float limit", "float[?, 3] y", body, zero=[0], first=0),
+        FEEDS | {"limit": np.array(0, np.float32)},
+    )
+
+
+def test_split_of_an_empty_axis_survives_a_raised_opset():
+    model = tidied("float[2, K] v", "float[2, ?] y", "y, rest = Split<axis = 1>(v)", opset=16)
+    model.graph.node[3].attribute[0].s = b"max"
+    check(model, *(FEEDS | {"v": floats(2, width)} for width in (0, 4)))
+
+
+def test_input_of_unknown_rank_that_tf2onnx_declared_a_scalar():
+    model = tidied("float v", "float[] y", "y = Reshape(v, flat)", flat=np.zeros(0, np.int64))
+    model.producer_name = "tf2onnx"
+    result, _ = optimize_with_report(model)
+    assert our_session(result).run(["y"], FEEDS | {"v": floats(1, 1)})[0].shape == ()
+
+
+def test_rows_of_one_name_but_different_widths():
+    body = """size = Shape(u)  index = Expand(i, size)
+        y = ScatterElements<reduction = "add">(x, index, u)"""
+    model = parse("(float[N, F] x, int64[E, 1] i, float[E, F] u) => (float[N, F] y)", body)
+    samples = [{"x": floats(4, 3), "i": ids(4, 7, 1), "u": floats(7, width)} for width in (3, 2, 1)]
+    assert check(model, *samples)[1].operators == {"ScatterReduce": 1}
+
+
+def test_bug_in_a_rule_is_not_blamed_on_the_model(monkeypatch):
+    monkeypatch.setattr(Editor, "ours", lambda *_: {}["bug"])
+    with pytest.raises(KeyError, match="bug"):
+        optimize_with_report(parse(VECTOR, LISHT))
+
+
+def test_misspelt_patterns_are_refused():
+    with pytest.raises(AttributeError, match="no operator Tahn"):
+        op.Tahn(ANY)
+    with pytest.raises(TypeError, match="no attribute axes"):
+        op.Gather(ANY, ANY, axes=0)
+    with pytest.raises(TypeError, match="no variable y"):
+        rule("Title", lambda x: op.Tanh(x))(lambda y: y)

@@ -90,20 +90,29 @@ class OutputReducer {
   // There is no telling how many threads will come. So each takes a slice, fills it, and goes on to
   // the next for as long as that is free. A row takes its messages in order whoever owns it.
   void run(Context& context) const {
-    const int64_t segments = plan_.segments.count;
+    const int64_t segments = plan_.segments.count, width = plan_.messages.width;
+    // A large base would swallow small messages that were added to it one by one.
+    const bool adds_base_last = kIsFloatSum<T, Reducer> && plan_.base;
     const int64_t elements =
-        (segments + plan_.messages.count) * plan_.messages.width / 8 + plan_.messages.count;
+        (segments + plan_.messages.count) * width / 8 + plan_.messages.count;
     const int64_t slices = std::clamp<int64_t>(elements / kTaskElements, 1, kMaxSlices);
     std::atomic<bool> taken[kMaxSlices] = {};
     run_checked(context, plan_, slices, [&](int64_t first) {
       const auto start = [&](int64_t slice) { return segments * slice / slices; };
       int64_t end = first;
       for (; end < slices && !taken[end].exchange(true); ++end) {
-        const Writer<T, Reducer> writer(plan_, out_);
-        writer.write_empty(start(end), start(end + 1), {0, plan_.messages.width});
+        if (adds_base_last) {
+          fill(out_ + start(end) * width, (start(end + 1) - start(end)) * width, -0.0);
+        } else {
+          Writer<T, Reducer>(plan_, out_).write_empty(start(end), start(end + 1), {0, width});
+        }
       }
       if (end == first) return true;
-      return end - first == slices ? add_all() : add_own(start(first), start(end));
+      if (!(end - first == slices ? add_all() : add_own(start(first), start(end)))) return false;
+      if (const int64_t at = start(first) * width; adds_base_last) {
+        combine_into<Reducer>(out_ + at, static_cast<const T*>(plan_.base) + at, start(end) * width - at);
+      }
+      return true;
     });
   }
 

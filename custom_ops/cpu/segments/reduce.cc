@@ -4,6 +4,7 @@
 #include "cpu/segments/by_runs.h"
 #include "cpu/segments/by_tables.h"
 #include "cpu/segments/in_output.h"
+#include "cpu/segments/product.h"
 #include "cpu/segments/sorting.h"
 
 ORT_EXT_BEGIN_ISA
@@ -19,16 +20,20 @@ void reduce(Context& context, SegmentPlan plan) {
     plan.base = std::memcpy(context.scratch<std::byte>(bytes), out, bytes);
   }
 
+  const bool is_product = plan.finish.reduction == Reduction::kProd;
+  const auto reduce_ordered = is_product ? multiply_in_order : reduce_by_runs;
   if (plan.segments.offsets || looks_sorted(plan)) {
-    if (reduce_by_runs(context, plan, Order(plan), out)) return;
+    if (reduce_ordered(context, plan, Order(plan), out)) return;
     if (plan.segments.offsets) fail_on_bad_index(plan);
   }
 
-  const int64_t parts = table_parts(plan);
-  if (suits_output(plan, parts > 0)) return reduce_in_output(context, plan, out);
-  if (parts > 0) return reduce_by_tables(context, plan, parts, out);
-  if (suits_buckets(plan)) return reduce_by_buckets(context, plan, out);
-  reduce_by_runs(context, plan, Order(plan, sort_messages(context, plan)), out);
+  if (!is_product) {
+    const int64_t parts = table_parts(plan);
+    if (suits_output(plan, parts > 0)) return reduce_in_output(context, plan, out);
+    if (parts > 0) return reduce_by_tables(context, plan, parts, out);
+    if (suits_buckets(plan)) return reduce_by_buckets(context, plan, out);
+  }
+  reduce_ordered(context, plan, Order(plan, sort_messages(context, plan)), out);
 }
 
 }  // namespace

@@ -49,11 +49,13 @@ HWY_NOINLINE void combine_into(Number* totals, const Number* more, int64_t size)
   });
 }
 
-// Calls function(T{}, Reducer{}).
+// Calls function(T{}, Reducer{}). Products have a loop of their own.
 template <class Function>
 void visit_type_and_reducer(const SegmentPlan& plan, Function function) {
   SegmentTypes::visit(plan.type, [&](auto element) {
-    visit_reducer(plan.finish.reduction, [&](auto reducer) { function(element, reducer); });
+    visit_reducer(plan.finish.reduction, [&]<class Reducer>(Reducer reducer) {
+      if constexpr (!std::is_same_v<Reducer, Product>) function(element, reducer);
+    });
   });
 }
 

@@ -162,7 +162,7 @@ void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& tabl
                             int64_t);
 #define ORT_EXT_INSTANTIATE_REDUCERS(T) \
   ORT_EXT_INSTANTIATE(T, Sum)           \
-  ORT_EXT_INSTANTIATE(T, Product) ORT_EXT_INSTANTIATE(T, Minimum) ORT_EXT_INSTANTIATE(T, Maximum)
+  ORT_EXT_INSTANTIATE(T, Minimum) ORT_EXT_INSTANTIATE(T, Maximum)
 
 ORT_EXT_INSTANTIATE_REDUCERS(float)
 ORT_EXT_INSTANTIATE_REDUCERS(double)

@@ -171,7 +171,7 @@ auto exact_tile(int64_t width) -> bool (*)(const Messages&, const Batch<T>&, Col
 template <class T, class Reducer>
 bool reduce_wide_runs(const Messages& messages, const Batch<T>& batch) {
   // Every tile size is compiled for what models use; the rest get the two smallest.
-  constexpr int kVectors = std::is_same_v<Reducer, Product> ? 2 : HWY_TARGET == HWY_SSE2 ? 4 : 8;
+  constexpr int kVectors = HWY_TARGET == HWY_SSE2 ? 4 : 8;
   constexpr int kWeightedVectors = kIsFavoured<T, Reducer> ? kVectors : 2;
   const Columns columns = batch.columns;
   const int64_t head = messages.columns_per_weight, end = columns.begin + columns.count;

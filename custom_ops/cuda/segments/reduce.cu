@@ -72,7 +72,36 @@ class ReduceJob {
     return state;
   }
 
+  // One thread's whole product, from the base and in the messages' order: in any other, finite
+  // factors with a finite product can overflow on the way.
+  ORT_EXT_DEVICE void multiply_in_order(int64_t group, int64_t column, Span span) const {
+    State state = identity();
+    if (finish_.start == Start::kBase && span.has(0)) {
+      const int64_t segment = by_position_ ? order_.segment_at(group) : group;
+      if (segment == kDropped) return;
+      const Row base = Row::load(base_ + segment * messages_.width + column * N);
+#pragma unroll
+      for (int j = 0; j < N; ++j) state.totals[j] = base[j];
+    }
+#pragma unroll 1
+    for (; span.has(0); span.skip(kBatch)) {
+      Number values[kBatch][N];
+      state.count += load_batch(span, column * N, values);
+#pragma unroll
+      for (const auto& message : values) {
+#pragma unroll
+        for (int j = 0; j < N; ++j) state.totals[j] = multiply(state.totals[j], message[j]);
+      }
+    }
+    finish(group, column, state, {finish_.reduction, base_ ? Start::kBaseIfEmpty : finish_.start});
+  }
+
   ORT_EXT_DEVICE void finish(int64_t group, int64_t column, const State& state) const {
+    finish(group, column, state, finish_);
+  }
+
+ private:
+  ORT_EXT_DEVICE void finish(int64_t group, int64_t column, const State& state, Finish how) const {
     const int64_t segment = by_position_ ? order_.segment_at(group) : group;
     if (by_position_ && (state.count == 0 || segment == kDropped)) return;
     const int64_t offset = segment * messages_.width + column * N;
@@ -80,12 +109,11 @@ class ReduceJob {
     const auto count = count_as<Number>(state.count);
     visit_reducer(finish_.reduction, [&]<class Reducer>(Reducer) {
       Row::of([&](int j) {
-        return narrow<T>(cuda::finish<Reducer, T>(finish_, state.totals[j], count, base[j]));
+        return narrow<T>(cuda::finish<Reducer, T>(how, state.totals[j], count, base[j]));
       }).store(out_ + offset);
     });
   }
 
- private:
   ORT_EXT_INLINE static Number identity_of(Reduction reduction) {
     Number identity = 0;
     visit_reducer(reduction,
@@ -158,6 +186,15 @@ class ReduceJob {
   T* out_;
 };
 
+template <class T>
+__global__ void __launch_bounds__(kBlock)
+    multiply_groups(ReduceJob<T, 1> job, Groups groups, Divisor columns, const Findings* findings) {
+  const int64_t group = columns.quotient(thread_index());
+  if (group >= groups.count || findings->bad) return;
+  job.multiply_in_order(group, columns.remainder(thread_index()),
+                        {groups.start(group), groups.start(group + 1), 1});
+}
+
 // Whether every row is whole aligned packets, each with one weight or a packet of them.
 bool has_whole_packets(const SegmentPlan& plan, const void* out, int packet_size) {
   const Messages& messages = plan.messages;
@@ -211,6 +248,12 @@ void reduce(Context& context, Stream& stream, SegmentPlan plan) {
   const Groups groups = by_position ? grouping.runs(order) : grouping.segments(order);
 
   SegmentTypes::visit(plan.type, [&]<class T>(T) {
+    if (plan.finish.reduction == Reduction::kProd) {
+      const ReduceJob<T, 1> job(plan, messages, order, by_position, static_cast<T*>(out));
+      stream.launch(multiply_groups<T>, thread_for_each(groups.count * messages.width), job, groups,
+                    Divisor(messages.width), grouping.on_device());
+      return void(grouping.findings());
+    }
     visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
       const ReduceJob<T, Size::value> job(plan, messages, order, by_position, static_cast<T*>(out));
       run_job(stream, grouping, groups, messages.width / Size::value, job);

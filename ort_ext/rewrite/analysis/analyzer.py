@@ -4,49 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 import typing
 from collections import ChainMap
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
+import numpy.typing as npt
 import onnx_ir as ir
 
-from ort_ext.rewrite.analysis import arithmetic, layout  # noqa: F401 (they fill STEPS)
-from ort_ext.rewrite.analysis.inference import STEPS, infer_with_onnx, set_shape
+from ort_ext.expansions.inlining import subgraphs
+from ort_ext.expansions.opset import standard_opset
+from ort_ext.rewrite.analysis import arithmetic, layout
+from ort_ext.rewrite.analysis.assumptions import Assumptions, Axis
+from ort_ext.rewrite.analysis.inference import STEPS, infer_with_library, infer_with_onnx, set_shape
+from ort_ext.rewrite.analysis.signatures import OPSETS, find_signature
 from ort_ext.rewrite.analysis.sizes import Size, Symbol, origins, unknown
 from ort_ext.rewrite.analysis.terms import (
     ABSENT,
     EXACT,
     FLOATS,
     INTEGERS,
-    MALFORMED,
     MAX_ELEMENTS,
+    MalformedError,
     Term,
     UnprovedError,
+    require,
 )
-from ort_ext.schema import DOMAIN, SCHEMAS
+from ort_ext.schema import DOMAIN, OPSET
 
 _RANDOM = ("Random", "Bernoulli", "Dropout", "Multinomial")
-# Converters write these for a size with no name, so two of them need not be equal.
-_PLACEHOLDERS = frozenset(["?", "*", "-1", "None", "none", "unk", "unknown", "dynamic"])
+# After this many tries, nothing is assumed of the sizes that a loop carries.
+_MOST_LOOP_TRIES = 3
+# PyTorch's default exporter marks with this the constants that it worked out itself.
+_FOLDED_FROM = "pkg.onnxscript.optimizer.folded_from"
 _CONSTANT_TYPES = {"value_int": np.int64, "value_float": np.float32}
-
-
-def standard_opset(model: ir.Model) -> int:
-    imports = model.opset_imports
-    return imports.get("", imports.get("ai.onnx", onnx.defs.onnx_opset_version()))
-
-
-def subgraphs(node: ir.Node) -> list[ir.Graph]:
-    graphs: list[ir.Graph] = []
-    for attribute in node.attributes.values():
-        if attribute.type == ir.AttributeType.GRAPH:
-            graphs.append(attribute.value)
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            graphs += attribute.value
-    return graphs
 
 
 def _declared_type(value: ir.Value) -> ir.DataType:
@@ -63,16 +56,27 @@ def _hashable(value: Any) -> Hashable:
 
 
 class Analyzer:
-    """Holds the terms of one model. A node must be added after the nodes that it reads."""
+    """Holds the terms of one model. A node must be added after the nodes that it reads.
 
-    def __init__(self, model: ir.Model) -> None:
-        self._opsets = {**model.opset_imports, "": standard_opset(model)}
+    Args:
+        assumptions: What earlier passes learned of the model. This one adds to it.
+        is_literal: Whether arithmetic that changes nothing, such as `x + 0`, stays in sight.
+    """
+
+    def __init__(
+        self, model: ir.Model, assumptions: Assumptions, *, is_literal: bool = False
+    ) -> None:
+        self.malformed: set[ir.Node] = set()
+        self._opset = standard_opset(model) or OPSETS[-1]
+        self._assumptions, self._is_literal = assumptions, is_literal
+        self._is_from_tf2onnx = model.producer_name == "tf2onnx"
+        self._axes: dict[Axis, Symbol] = {}
         self._terms: dict[ir.Value, Term] = {}
         self._computed: ChainMap[Hashable, Term] = ChainMap()
-        self._named: dict[str, Symbol] = {}
+        # For each value that a loop carries, the axes that it may change, or None for its rank.
+        self._unstable: dict[ir.Value, set[int] | None] = {}
         for value in model.graph.inputs:
             self._add_input(value)
-        self._names = {unknown(symbol): name for name, symbol in self._named.items()}
 
     def __getitem__(self, value: ir.Value | None) -> Term:
         if value is None or not value.name:
@@ -84,14 +88,6 @@ class Analyzer:
     def get(self, value: ir.Value) -> Term | None:
         """The term of `value`, if its node has been added."""
         return self._terms.get(value)
-
-    def declared_shape(self, term: Term) -> ir.Shape | None:
-        """The shape of `term` in numbers and the inputs' names, with any other size left open."""
-        return (
-            None
-            if term.shape is None
-            else ir.Shape(n if isinstance(n, int) else self._names.get(n) for n in term.shape)
-        )
 
     @property
     def depth(self) -> int:
@@ -110,29 +106,71 @@ class Analyzer:
         self._computed = self._computed.parents
 
     def add(self, node: ir.Node) -> None:
+        try:
+            terms, is_pure = self._analyze(node)
+        except MalformedError:
+            # It may be in a branch that never runs. No rule will match it.
+            self.malformed.add(node)
+            terms, is_pure = list(map(self._opaque, node.outputs)), False
+        for value, term in zip(node.outputs, terms, strict=True):
+            if term.value is value and (term.op or not term.static):
+                term = self._finish(term, shared=is_pure and (term.ours or len(terms) == 1))
+            self._terms[value] = term
+
+    def _analyze(self, node: ir.Node) -> tuple[list[Term], bool]:
+        """The terms of the outputs, and whether equal inputs give equal outputs."""
+        op, ours, graphs = node.op_type, node.domain == DOMAIN, subgraphs(node)
+        is_known = ours or not node.domain
+        signature = find_signature(op, OPSET if ours else self._opset, node.domain)
+        if signature is None or not is_known:
+            for graph in graphs:
+                self._add_graph(graph)
+            return list(map(self._opaque, node.outputs)), False
+        require(signature.admits(node))
         inputs = [self[value] for value in node.inputs]
         attributes = {name: attribute.value for name, attribute in node.attributes.items()}
-        ours = node.domain == DOMAIN and node.op_type in SCHEMAS
-        op = node.op_type if ours or not node.domain else ""
         if op == "Constant" and (tensor := _constant_tensor(attributes)) is not None:
-            self._terms[node.outputs[0]] = self._constant(node.outputs[0], tensor)
-            return
-        graphs = subgraphs(node)
-        pure = bool(op) and not graphs and not op.startswith(_RANDOM)
-        static = pure and not ours and all(term.static for term in inputs)
+            return [self._constant(node.outputs[0], tensor)], False
+        is_pure = not graphs and not op.startswith(_RANDOM)
+        static = is_pure and not ours and all(term.static for term in inputs)
         terms = [
-            Term(value, op, inputs, attributes, ours, self.depth, static=static)
+            Term(value, op, inputs, attributes, ours, self.depth, signature, static=static)
             for value in node.outputs
         ]
+        if ours:
+            infer_with_library(terms)
+            if op == "DenseUpdate" and terms[0].get("mode") == "assign":
+                terms[0].elements = terms[0]["update"].elements
+        elif op in STEPS:
+            terms = [self._step(terms[0])]
+        elif op == "If":
+            terms = self._infer_if(node, terms)
+        elif op == "Loop":
+            self._infer_loop(graphs[0], terms)
+        elif graphs:
+            for graph in graphs:
+                self._add_graph(graph)
+        else:
+            infer_with_onnx(node, signature.schema, terms)
+        return terms, is_pure
+
+    def _step(self, term: Term) -> Term:
+        term.dtype = term[0].dtype
+        if not self._is_literal and (operand := arithmetic.idle_operand(term)):
+            return operand
         try:
-            terms = self._infer(node, terms, graphs)
-        except MALFORMED:
-            # The node breaks its schema, perhaps in a branch that never runs. No rule may match it.
-            terms = list(map(self._opaque, node.outputs))
-        for value, term in zip(node.outputs, terms, strict=True):
-            if term.value is value:
-                term = self._finish(term, shared=pure and (ours or len(terms) == 1))
-            self._terms[value] = term
+            return STEPS[term.op](term) or term
+        except UnprovedError:
+            return term
+
+    def learn_from(self, node: ir.Node) -> None:
+        """Takes note of the sizes that `node`, one of the model's own, demands to be equal."""
+        if self.depth == 1 and node.op_type in ("Concat", "ScatterElements") and node.outputs:
+            for first, second in layout.sizes_held_equal(self[node.outputs[0]]):
+                self._assumptions.learn_equal(first, second)
+
+    def find_constant(self, dtype: ir.DataType, array: npt.NDArray[Any]) -> Term | None:
+        return self._computed.get((dtype, array.shape, array.tobytes()))
 
     def forget(self, term: Term) -> None:
         """Stops offering `term`, whose node has been replaced, for later nodes that repeat it."""
@@ -141,7 +179,13 @@ class Analyzer:
 
     def live_subgraphs(self, node: ir.Node) -> list[ir.Graph]:
         """The subgraphs that can run, with terms for their inputs."""
-        if node.op_type == "If" and (condition := self[node.inputs[0]].fill) is not None:
+        if node in self.malformed:
+            return []
+        if (
+            node.op_type == "If"
+            and not node.domain
+            and (condition := self[node.inputs[0]].fill) is not None
+        ):
             return [node.attributes["then_branch" if condition else "else_branch"].as_graph()]
         return subgraphs(node)
 
@@ -150,14 +194,16 @@ class Analyzer:
 
     def _add_input(self, value: ir.Value) -> None:
         term = self._opaque(value)
-        if value.shape is not None and term.dtype:
+        # tf2onnx declares an input of unknown rank as a scalar, and the runtime lets any through.
+        may_be_open = self._is_from_tf2onnx and value.shape == [] and term.dtype not in INTEGERS
+        if value.shape is not None and term.dtype and not may_be_open:
             dims: list[Size] = []
             for axis, dim in enumerate(value.shape):
-                symbol = Symbol(term, axis)
-                if not isinstance(dim, int) and dim.value and dim.value not in _PLACEHOLDERS:
-                    # Equal to its namesakes, but still read where the graph reads it.
-                    namesake = self._named.setdefault(dim.value, symbol)
-                    symbol = dataclasses.replace(namesake, origin=term, axis=axis)
+                # Equal to the axes that it must equal, but still read where the graph reads it.
+                same = self._axes.setdefault(
+                    self._assumptions.representative((value, axis)), Symbol()
+                )
+                symbol = dataclasses.replace(same, origin=term, axis=axis)
                 dims.append(dim if isinstance(dim, int) and dim >= 0 else unknown(symbol))
             term.shape = tuple(dims)
         self._terms[value] = self._finish(term, shared=False)
@@ -165,30 +211,18 @@ class Analyzer:
     def _constant(self, value: ir.Value, tensor: ir.TensorProtocol) -> Term:
         shape = tuple(tensor.shape.numpy())
         term = Term(value, depth=self.depth, dtype=tensor.dtype, shape=shape, static=True)
+        if value.name in self._assumptions.replaced and value.is_initializer():
+            term.is_weight = True
+            return term
+        is_folded = _FOLDED_FROM in value.metadata_props
+        term.is_weight = value.is_initializer() and tensor.dtype in FLOATS and not is_folded
         is_at_hand = not isinstance(tensor, ir.ExternalTensor) or tensor.base_dir
         term.tensor = tensor if is_at_hand and tensor.dtype in FLOATS | EXACT else None
-        if tensor.size > MAX_ELEMENTS or (array := term.array) is None:
+        if term.is_weight or tensor.size > MAX_ELEMENTS or (array := term.array) is None:
             return term
         if tensor.dtype in EXACT and len(shape) < 2:
             term.elements = tuple(map(int, array.flat))
         return self._computed.setdefault((term.dtype, shape, array.tobytes()), term)
-
-    def _infer(self, node: ir.Node, terms: list[Term], graphs: list[ir.Graph]) -> list[Term]:
-        first = terms[0]
-        if first.op == "If":
-            return self._infer_if(node, terms)
-        if first.op == "Loop":
-            self._infer_loop(graphs[0], terms)
-        elif graphs or not first.op:
-            for graph in graphs:
-                self._add_graph(graph)
-        elif first.op in STEPS:
-            first.dtype = first[0].dtype
-            with contextlib.suppress(UnprovedError):
-                return [STEPS[first.op](first) or first]
-        else:
-            infer_with_onnx(node, self._opsets.get(node.domain, 1), terms)
-        return terms
 
     def _finish(self, term: Term, *, shared: bool) -> Term:
         """Completes a new term, or returns the earlier one that computes the same."""
@@ -229,6 +263,7 @@ class Analyzer:
 
     def _infer_if(self, node: ir.Node, terms: list[Term]) -> list[Term]:
         branches = [self._add_graph(graph) for graph in self.live_subgraphs(node)]
+        require(all(len(outputs) == len(terms) for outputs in branches))
         results = []
         for term, *choices in zip(terms, *branches, strict=True):
             term.dtype = choices[0].dtype
@@ -239,11 +274,16 @@ class Analyzer:
         return results
 
     def _infer_loop(self, body: ir.Graph, terms: list[Term]) -> None:
-        """Assumes that carried values keep their first shapes, and weakens that until it holds."""
+        """Assumes that carried values keep their first shapes, and weakens that until it holds.
+
+        What had to go is remembered, so that a loop within loops is not solved afresh each time.
+        """
         initial = terms[0].inputs[2:]
+        require(len(body.inputs) == len(initial) + 2 and len(body.outputs) == len(terms) + 1)
+        require(len(terms) >= len(initial))
         counter, condition, *carried = body.inputs
-        assumed = [self._common_shape(term) for term in initial]
-        while True:
+        for tries in itertools.count(1):
+            assumed = [self._assumed_shape(*pair) for pair in zip(carried, initial, strict=True)]
             self._bind(counter, ir.DataType.INT64, None if counter.shape else ())
             self._bind(condition, ir.DataType.BOOL, None)
             for value, term, dims in zip(carried, initial, assumed, strict=True):
@@ -252,7 +292,9 @@ class Analyzer:
             held = [self._common_shape(self[v], r) for v, r in zip(carried, results, strict=False)]
             if held == assumed:
                 break
-            assumed = held
+            for value, dims in zip(carried, held, strict=True):
+                lost = {axis for axis, size in enumerate(dims or ()) if size is None}
+                self._unstable[value] = None if dims is None or tries >= _MOST_LOOP_TRIES else lost
         scanned = [self._common_shape(result) for result in results[len(carried) :]]
         # With no iterations the runtime makes up a scanned output's sizes, so only its rank holds.
         shapes = [*held, *(None if dims is None else [None] * (len(dims) + 1) for dims in scanned)]
@@ -260,6 +302,12 @@ class Analyzer:
             term.dtype = result.dtype
             if dims is not None:
                 set_shape(term, dims)
+
+    def _assumed_shape(self, carried: ir.Value, initial: Term) -> Sequence[Size | None] | None:
+        unstable, dims = self._unstable.get(carried, set()), self._common_shape(initial)
+        if unstable is None or dims is None:
+            return None
+        return [None if axis in unstable else size for axis, size in enumerate(dims)]
 
     def _bind(
         self, value: ir.Value, dtype: ir.DataType, dims: Sequence[Size | None] | None
@@ -279,8 +327,16 @@ def _constant_tensor(attributes: dict[str, Any]) -> ir.TensorProtocol | None:
     return None
 
 
+def _is_default(value: Any, default: Any) -> bool:
+    return default is not None and value == default
+
+
 def _computation(term: Term) -> Hashable:
     """Equal for two terms that apply the same operation to equal inputs."""
-    inputs = tuple(x if x.elements is None else (x.dtype, x.shape, x.elements) for x in term.inputs)
-    attributes = frozenset((name, _hashable(value)) for name, value in term.attributes.items())
+    inputs = tuple(
+        x if x.elements is None or x.ours else (x.dtype, x.shape, x.elements) for x in term.inputs
+    )
+    given = term.attributes.items()
+    defaults = term.signature.defaults if term.signature else {}
+    attributes = frozenset((k, _hashable(v)) for k, v in given if not _is_default(v, defaults[k]))
     return term.op, term.ours, inputs, attributes, term.value.index()

@@ -18,7 +18,7 @@ from ort_ext.rewrite.analysis.sizes import (
     parts,
     product,
 )
-from ort_ext.rewrite.analysis.terms import FLOATS, INTEGERS, Term
+from ort_ext.rewrite.analysis.terms import FLOATS, INTEGERS, MAX_ELEMENTS, Term, require
 
 
 def _equal(a: Size, b: Size) -> Size | None:
@@ -37,6 +37,8 @@ _ON_SIZES: dict[str, Callable[..., Size | None]] = {
 }
 _ON_FLOATS = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
+_DATA_TYPES = {int(dtype): dtype for dtype in DataType}
+
 # The right operand that changes nothing, and whether it also does so on the left.
 _NEUTRAL = {"Add": (0, True), "Sub": (0, False), "Mul": (1, True), "Div": (1, False)}
 
@@ -53,14 +55,26 @@ def round_to(number: float, dtype: DataType) -> float:
         return float(np.array(number).astype(dtype.numpy()))
 
 
-@infers(
-    "Abs Ceil Clip Cos CumSum Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log "
-    "LogSoftmax Mish Not PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Softmax Softplus "
-    "Softsign Sqrt Tanh ScatterElements ScatterND ScatterReduce SegmentSoftmax "
-    "BiasAdd HardShrink Lisht Snake SoftShrink Sparsemax TanhShrink"
+_UNARY = (
+    "Abs BitwiseNot Ceil Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish "
+    "Not PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Softplus Softsign Sqrt Tanh"
 )
+_BROADCASTING = (
+    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Sum Where"
+)
+ELEMENTWISE = frozenset(f"{_UNARY} {_BROADCASTING} Neg".split())
+
+
+@infers(f"{_UNARY} LogSoftmax Softmax")
 def _same_shape(t: Term) -> None:
     t.shape = t[0].shape
+
+
+@infers("CumSum")
+def _running_sum(t: Term) -> None:
+    t.shape = t["x"].shape
+    require(len(t["axis"].ints) == 1)
+    t.axis(t["axis"].ints[0])
 
 
 @infers("Neg")
@@ -73,7 +87,7 @@ def _negate(t: Term) -> None:
 @infers("Cast CastLike")
 def _cast(t: Term) -> Term | None:
     source = t[0]
-    t.dtype = t[1].dtype if t.op == "CastLike" else DataType(t.get("to", 0))
+    t.dtype = t[1].dtype if t.op == "CastLike" else _DATA_TYPES.get(t.get("to"), DataType.UNDEFINED)
     t.shape, t.static = source.shape, source.static
     if t.dtype and t.dtype == source.dtype:
         return source
@@ -86,9 +100,17 @@ def _cast(t: Term) -> Term | None:
     return None
 
 
-@infers(
-    "Add And Div Equal Greater GreaterOrEqual Less LessOrEqual Max Min Mod Mul Or Pow Sub Sum Where"
-)
+def idle_operand(t: Term) -> Term | None:
+    """The operand that `t` gives back unchanged, as in `x + 0`."""
+    if t.op in _NEUTRAL:
+        neutral, commutes = _NEUTRAL[t.op]
+        for kept, other in [(t[0], t[1]), (t[1], t[0])][: 1 + commutes]:
+            if not other.is_weight and other.fill == neutral and other.broadcasts_into(kept):
+                return kept
+    return None
+
+
+@infers(_BROADCASTING)
 def _elementwise(t: Term) -> Term | None:
     if len(t.inputs) == 1:
         return t[0]
@@ -96,11 +118,6 @@ def _elementwise(t: Term) -> Term | None:
         t.dtype = DataType.BOOL
     elif t.op == "Where":
         t.dtype = t[1].dtype
-    if t.op in _NEUTRAL:
-        neutral, commutes = _NEUTRAL[t.op]
-        for kept, other in [(t[0], t[1]), (t[1], t[0])][: 1 + commutes]:
-            if other.fill == neutral and other.broadcasts_into(kept):
-                return kept
     set_shape(t, broadcast_shapes(*(operand.dims for operand in t.inputs)))
     if t.dtype in FLOATS and t.op in _ON_FLOATS:
         if t[0].fill is not None and t[1].fill is not None:
@@ -113,8 +130,9 @@ def _elementwise(t: Term) -> Term | None:
 
 def _compute_elements(t: Term) -> None:
     count = t.dims[0] if t.dims else 1
-    if isinstance(count, int):
+    if isinstance(count, int) and count <= MAX_ELEMENTS:
         operands = [x.sizes if len(x.sizes) == count else x.sizes * count for x in t.inputs]
+        require(all(len(sizes) == count for sizes in operands))
         results = [size for size in map(_ON_SIZES[t.op], *operands) if size is not None]
         exact = t.dtype == DataType.BOOL or all(_fits(size, t.dtype) for size in results)
         if exact and len(results) == count and all(map(is_small, results)):
@@ -123,24 +141,27 @@ def _compute_elements(t: Term) -> None:
 
 @infers("ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum")
 def _reduce(t: Term) -> None:
-    axes, keep = t.reduced_axes(), t.get("keepdims", 1)
+    axes, keep = t.reduced_axes(), t.get("keepdims")
     t.shape = tuple(1 if i in axes else n for i, n in enumerate(t[0].dims) if keep or i not in axes)
     if t.op == "ReduceProd" and axes and t.dtype == DataType.INT64:
-        t.elements = (product(t[0].sizes),)
+        t.elements = (total,) if is_small(total := product(t[0].sizes)) else None
 
 
 @infers("Gemm")
 def _gemm(t: Term) -> None:
-    t.shape = (t[0].dims[t.get("transA", 0)], t[1].dims[1 - t.get("transB", 0)])
+    require(t["A"].rank == t["B"].rank == 2)
+    t.shape = (t["A"].dims[bool(t.get("transA"))], t["B"].dims[not t.get("transB")])
 
 
 @infers("Conv")
 def _conv(t: Term) -> None:
     """The weights give the rank and the channels, even after an operator that nothing infers."""
-    channels, _, *kernel = t[1].dims
+    require(t["W"].rank > 2)
+    channels, _, *kernel = t["W"].dims
     set_shape(t, [t[0].shape[0] if t[0].shape else None, channels, *[None] * len(kernel)])
 
 
 @infers("STFT")
 def _stft(t: Term) -> None:
-    set_shape(t, [t[0].dims[0], None, None, 2])
+    require(t["signal"].rank > 0)
+    set_shape(t, [t["signal"].dims[0], None, None, 2])

@@ -1,8 +1,7 @@
-"""The table of inference steps, and the fall-back to onnx's own inference."""
+"""The table of inference steps, and the fall-backs to the library's and onnx's shape rules."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 
 import onnx
@@ -10,19 +9,20 @@ import onnx_ir as ir
 
 from ort_ext.rewrite.analysis.sizes import Size, Symbol, is_small, unknown
 from ort_ext.rewrite.analysis.terms import Term
+from ort_ext.schema import SCHEMAS, StaticInput, infer_shapes
 
 # A step fills in what it can prove of a term, or returns an earlier term that equals it.
 Step = Callable[[Term], Term | None]
 STEPS: dict[str, Step] = {}
 
 # onnx's inference gives every operator's types and ranks. Its sizes are used only for these:
-# elsewhere (pooling, STFT, Resize) it has disagreed with runtimes.
+# elsewhere (pooling, ConvTranspose, STFT, Resize) it has disagreed with runtimes.
 _TRUSTED_SIZES = frozenset(
-    "ArgMax ArgMin BatchNormalization ConvTranspose DequantizeLinear Dropout GRU "  # noqa: SIM905
+    "ArgMax ArgMin BatchNormalization DequantizeLinear Dropout GRU "  # noqa: SIM905
     "GlobalAveragePool GlobalMaxPool GroupNormalization InstanceNormalization IsInf IsNaN LSTM "
     "LayerNormalization MatMul NonZero Pad QuantizeLinear RMSNormalization RNN Split TopK".split()
 )
-_KEEP_CHANNELS = frozenset(["AveragePool", "LpPool", "MaxPool"])
+_KEEP_CHANNELS = frozenset(["AveragePool", "ConvTranspose", "LpPool", "MaxPool"])
 
 
 def infers(ops: str) -> Callable[[Step], Step]:
@@ -41,19 +41,26 @@ def set_shape(term: Term, dims: Iterable[Size | None]) -> None:
     )
 
 
-@functools.cache
-def _schema(op: str, opset: int, domain: str) -> onnx.defs.OpSchema | None:
-    try:
-        return onnx.defs.get_schema(op, opset, domain)
-    except onnx.defs.SchemaError:
-        return None
+def infer_with_library(outputs: Sequence[Term]) -> None:
+    """Fills in the `outputs` of one of our operators."""
+    first = outputs[0]
+    schema = SCHEMAS[first.op]
+    inputs = [
+        StaticInput(term.shape, term.elements[0] if term.elements else None) if term else None
+        for term in first.inputs
+    ]
+    for term, dims in zip(outputs, infer_shapes(schema, inputs, first.attributes), strict=True):
+        if dims is not None:
+            set_shape(term, dims)
+    if (own_type := first[0].dtype) in schema.types:
+        for term, code in zip(outputs, schema.output_types(own_type), strict=True):
+            term.dtype = ir.DataType(code)
 
 
-def infer_with_onnx(node: ir.Node, opset: int, outputs: Sequence[Term]) -> None:
-    """Fills in `outputs` from the operator's schema, if onnx has one."""
-    schema = _schema(node.op_type, opset, node.domain)
+def infer_with_onnx(node: ir.Node, schema: onnx.defs.OpSchema, outputs: Sequence[Term]) -> None:
+    """Fills in the `outputs` of a standard operator."""
     inputs = outputs[0].inputs
-    if schema is None or any(term and not term.dtype for term in inputs):
+    if any(term and not term.dtype for term in inputs):
         return
     symbols: dict[Size, str] = {}
 
@@ -71,7 +78,7 @@ def infer_with_onnx(node: ir.Node, opset: int, outputs: Sequence[Term]) -> None:
         inferred = onnx.shape_inference.infer_node_outputs(
             schema, ir.serde.serialize_node(node), types, constants
         )
-    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, KeyError):
+    except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         return
     sizes = {name: size for size, name in symbols.items()}
     for term in outputs:
@@ -82,6 +89,6 @@ def infer_with_onnx(node: ir.Node, opset: int, outputs: Sequence[Term]) -> None:
                 dim.dim_value if dim.HasField("dim_value") else sizes.get(dim.dim_param)
                 for dim in result.shape.dim
             ]
-            all_trusted = term.ours or term.op in _TRUSTED_SIZES
+            all_trusted = term.op in _TRUSTED_SIZES
             trusted = len(found) if all_trusted else 2 * (term.op in _KEEP_CHANNELS)
             set_shape(term, [size if i < trusted else None for i, size in enumerate(found)])

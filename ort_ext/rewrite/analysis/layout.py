@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from onnx_ir import DataType, ExternalTensor
 
@@ -12,19 +12,22 @@ from ort_ext.rewrite.analysis.sizes import (
     broadcast_shapes,
     divide,
     is_natural,
+    is_small,
     product,
 )
-from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, INTEGERS, Term, UnprovedError
+from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, INTEGERS, Term, UnprovedError, require
 
 TO_THE_END = 2**63 - 1
+_HIGHEST_RANK = 64
 
 
 def _requested(shape: Term) -> list[Size | None]:
     """The entries of a shape vector, with None for those that are unknown."""
     if shape.elements is not None:
         return list(shape.elements)
+    require(shape.rank == 1)
     (rank,) = shape.dims
-    if not isinstance(rank, int):
+    if not isinstance(rank, int) or rank > _HIGHEST_RANK:
         raise UnprovedError("the rank is known only at run time")
     return [None] * rank
 
@@ -48,14 +51,14 @@ def _identity(t: Term) -> Term:
 def _shape(t: Term) -> None:
     t.dtype = DataType.INT64
     set_shape(t, [None])
-    t.elements = t[0].dims[t.get("start", 0) : t.get("end")]
+    t.elements = t[0].dims[t.get("start") : t.get("end")]
     t.shape = (len(t.elements),)
 
 
 @infers("Size")
 def _size(t: Term) -> None:
     t.dtype, t.shape = DataType.INT64, ()
-    t.elements = (product(t[0].dims),)
+    t.elements = (total,) if is_small(total := product(t[0].dims)) else None
 
 
 @infers("Reshape")
@@ -80,7 +83,7 @@ def _reshape(t: Term) -> Term | None:
 
 @infers("Flatten")
 def _flatten(t: Term) -> Term | None:
-    axis, dims = t.get("axis", 1), t[0].dims
+    axis, dims = t.get("axis"), t[0].dims
     return _rearrange(t, [product(dims[:axis]), product(dims[axis:])])
 
 
@@ -98,9 +101,10 @@ def _squeeze(t: Term) -> Term | None:
 
 @infers("Unsqueeze")
 def _unsqueeze(t: Term) -> Term | None:
-    axes = range(t[0].rank + len(t[1].ints))
-    dims = list(t[0].dims)
-    for axis in sorted(axes[axis] for axis in t[1].ints):
+    dims, axes = list(t["data"].dims), t["axes"].ints
+    rank = len(dims) + len(axes)
+    require(all(-rank <= axis < rank for axis in axes))
+    for axis in sorted(axis % rank for axis in axes):
         dims.insert(axis, 1)
     return _rearrange(t, dims)
 
@@ -112,6 +116,7 @@ def permutation(transpose: Term) -> list[int]:
 @infers("Transpose")
 def _transpose(t: Term) -> Term | None:
     order, source = permutation(t), t[0]
+    require(sorted(order) == list(range(source.rank)))
     if source.op == "Transpose":
         combined = [permutation(source)[axis] for axis in order]
         if combined == sorted(combined):
@@ -141,7 +146,8 @@ def _expand(t: Term) -> Term | None:
 @infers("Tile")
 def _tile(t: Term) -> Term | None:
     t.computed_fill = t[0].fill
-    repeats = zip(t[0].dims, _requested(t[1]), strict=True)
+    require(len(counts := _requested(t["repeats"])) == t[0].rank)
+    repeats = zip(t[0].dims, counts, strict=True)
     set_shape(t, [None if count is None else size * count for size, count in repeats])
     return t[0] if t.shape == t[0].shape else None
 
@@ -160,6 +166,7 @@ def _constant_of_shape(t: Term) -> None:
 @infers("Range")
 def _range(t: Term) -> None:
     set_shape(t, [None])
+    require(all(len(operand.sizes) == 1 for operand in t.inputs))
     (start,), (limit,), (step,) = (operand.sizes for operand in t.inputs)
     count = divide(limit - start, step)
     if count is not None and is_natural(count):
@@ -170,15 +177,31 @@ def _range(t: Term) -> None:
 def _concat(t: Term) -> Term | None:
     if len(t.inputs) == 1:
         return t[0]
-    axis = t[0].axis(t.get("axis", 0))
-    # The runtime lets an empty input have any other sizes, so those must all agree.
+    require(all(part and part.rank == t[0].rank for part in t.inputs))
+    axis = t[0].axis(t.get("axis"))
     columns = list(zip(*(part.dims for part in t.inputs), strict=True))
     dims: list[Size | None] = [sizes[0] if len(set(sizes)) == 1 else None for sizes in columns]
+    # The runtime lets an input that adds nothing have any other sizes. One that adds decides.
+    dims = next(([*part.dims] for part in t.inputs if is_natural(part.dims[axis] - 1)), dims)
     dims[axis] = sum(columns[axis], start=0)
     set_shape(t, dims)
     if t.dtype in INTEGERS:
         t.elements = tuple(size for part in t.inputs for size in part.sizes)
     return None
+
+
+def sizes_held_equal(t: Term) -> Iterator[tuple[Size, Size]]:
+    """Pairs of sizes that must be equal for `t` to have a result."""
+    if any(operand.shape is None for operand in t.inputs):
+        return
+    if t.op == "ScatterElements":
+        yield from zip(t["indices"].dims, t["updates"].dims, strict=True)
+    elif t.op == "Concat":
+        axis = t.axis(t.get("axis"))
+        for part in (x for x in t.inputs if is_natural(x.dims[axis] - 1)):
+            yield from (
+                pair for at, pair in enumerate(zip(t.dims, part.dims, strict=True)) if at != axis
+            )
 
 
 def _sliced(size: Size, start: Size, end: Size, step: Size) -> Size | None:
@@ -194,9 +217,10 @@ def _slice(t: Term) -> Term | None:
     source = t[0]
     t.computed_fill = source.computed_fill
     set_shape(t, [None] * source.rank)
-    starts, ends = _requested(t[1]), _requested(t[2])
-    axes = t[3].ints if t[3] else range(len(starts))
-    steps = t[4].ints if t[4] else [1] * len(starts)
+    starts, ends = _requested(t["starts"]), _requested(t["ends"])
+    axes = list(map(source.axis, t["axes"].ints if t["axes"] else range(len(starts))))
+    steps = t["steps"].ints if t["steps"] else [1] * len(starts)
+    require(len(starts) == len(ends) == len(axes) == len(steps))
     dims: list[Size | None] = list(source.dims)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         known = start is not None and end is not None
@@ -205,36 +229,41 @@ def _slice(t: Term) -> Term | None:
     if t.shape == source.shape:
         return source
     if source.elements is not None and steps[0] > 0:
-        t.elements = source.elements[t[1].ints[0] : t[2].ints[0] : steps[0]]
+        t.elements = source.elements[t["starts"].ints[0] : t["ends"].ints[0] : steps[0]]
     return None
 
 
 @infers("Gather")
 def _gather(t: Term) -> None:
     source, indices = t.inputs
-    axis = source.axis(t.get("axis", 0))
+    axis = source.axis(t.get("axis"))
     t.shape = (*source.dims[:axis], *indices.dims, *source.dims[axis + 1 :])
     if source.elements is not None and t.rank < 2:
+        require(all(-len(source.elements) <= at < len(source.elements) for at in indices.ints))
         t.elements = tuple(source.elements[index] for index in indices.ints)
 
 
 @infers("GatherElements")
 def _gather_elements(t: Term) -> None:
-    t.shape = t[1].dims
+    t.shape = t["indices"].shape
+    t["data"].axis(t.get("axis"))
+    require(t.rank == t["data"].rank)
 
 
 @infers("GatherND")
 def _gather_nd(t: Term) -> None:
-    *leading, depth = t[1].dims
+    require(t["indices"].rank > 0)
+    *leading, depth = t["indices"].dims
     if isinstance(depth, int):
-        t.shape = (*leading, *t[0].dims[t.get("batch_dims", 0) + depth :])
+        require(t.get("batch_dims") + depth <= t["data"].rank)
+        t.shape = (*leading, *t["data"].dims[t.get("batch_dims") + depth :])
 
 
 @infers("Compress")
 def _compress(t: Term) -> None:
     source, mask = t.inputs
     dims: list[Size | None] = [product(source.dims)] if t.get("axis") is None else [*source.dims]
-    axis = t.get("axis", 0)
+    axis = 0 if t.get("axis") is None else source.axis(t.get("axis"))
     # All that one mask selects has one length, which is recorded where the mask can be seen.
     is_whole = mask.dims == (dims[axis],)
     dims[axis] = mask.true_count if is_whole else None
@@ -243,13 +272,16 @@ def _compress(t: Term) -> None:
         mask.true_count = t.dims[axis]
 
 
-@infers("SegmentReduce")
-def _segment_reduce(t: Term) -> None:
-    data, ids, count, indices = t[0], t[1], t[2], t[3]
-    rows = count.elements[0] if count.elements else None
-    set_shape(t, [rows, *data.dims[1 if indices else ids.rank :]])
+@infers("ScatterElements")
+def _scatter_elements(t: Term) -> None:
+    t.shape = t["data"].shape
+    require(len({len(x.shape) for x in t.inputs if x.shape is not None}) < 2)
+    t.axis(t.get("axis"))
 
 
-@infers("EmbeddingBag")
-def _embedding_bag(t: Term) -> None:
-    t.shape = (t[2].dims[0] - t.get("include_last_offset", 0), *t[0].dims[1:])
+@infers("ScatterND")
+def _scatter_nd(t: Term) -> None:
+    t.shape = t["data"].shape
+    require(t["indices"].rank > 0)
+    depth = t["indices"].dims[-1]
+    require(not isinstance(depth, int) or depth <= t.rank)

@@ -49,6 +49,8 @@ class Polynomial:
         return _total([*self.parts, *parts(other)])
 
     def __mul__(self, other: Size) -> Size:
+        if other == 1:
+            return self
         return _total((a + b, m * n) for a, m in self.parts for b, n in parts(other))
 
     def __sub__(self, other: Size) -> Size:
@@ -80,6 +82,8 @@ def parts(size: Size) -> list[tuple[Monomial, int]]:
     """The products in `size`, each with its factor, in a stable order."""
     if isinstance(size, int):
         return [((), size)] if size else []
+    if len(size.parts) == 1:
+        return list(size.parts)
     return sorted(size.parts, key=lambda part: [symbol.serial for symbol in part[0]])
 
 
@@ -96,7 +100,7 @@ def origins(size: Size) -> list[Term]:
 def is_small(size: Size) -> bool:
     """Larger ones give way to a new symbol, so that a deep graph takes linear time."""
     if isinstance(size, int):
-        return True
+        return abs(size) <= 2**63
     return len(origins(size)) <= 16 and all(abs(factor) < 2**63 for _, factor in size.parts)
 
 
@@ -119,6 +123,8 @@ def product(sizes: Iterable[Size]) -> Size:
 
 def divide(size: Size, divisor: Size) -> Size | None:
     """The quotient, if the divisor is one product and leaves no remainder."""
+    if divisor == 1:
+        return size
     if len(parts(divisor)) != 1:
         return None
     ((symbols, factor),) = parts(divisor)
@@ -130,11 +136,16 @@ def divide(size: Size, divisor: Size) -> Size | None:
     return _total(quotient)
 
 
-def _broadcast_operands(size: Size) -> tuple[Size, ...]:
+def broadcast_operands(size: Size) -> tuple[Size, ...]:
     match parts(size):
         case [((symbol,), 1)] if symbol.broadcast:
             return symbol.broadcast
     return (size,)
+
+
+def stretches_to(size: Size, other: Size) -> bool:
+    """Whether broadcasting `size` with `other` provably gives `other`."""
+    return size == 1 or set(broadcast_operands(size)) <= set(broadcast_operands(other))
 
 
 def broadcast(sizes: Iterable[Size]) -> Size:
@@ -145,7 +156,7 @@ def broadcast(sizes: Iterable[Size]) -> Size:
     for size in distinct:
         if isinstance(size, int):
             return size
-    operands = tuple(dict.fromkeys(part for size in distinct for part in _broadcast_operands(size)))
+    operands = tuple(dict.fromkeys(part for size in distinct for part in broadcast_operands(size)))
     # The same operands must give the same symbol; the oldest symbol in them keeps the record.
     symbols = [symbol for size in operands for monomial, _ in parts(size) for symbol in monomial]
     known = min(symbols, key=lambda symbol: symbol.serial).broadcasts

@@ -11,7 +11,8 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
-from ort_ext.rewrite.analysis.sizes import Size
+from ort_ext.rewrite.analysis.signatures import Signature
+from ort_ext.rewrite.analysis.sizes import Size, stretches_to
 
 FLOATS = frozenset(
     [ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE]
@@ -27,8 +28,13 @@ class UnprovedError(Exception):
     """A fact that a step needs cannot be proved. The message is the reason given to the user."""
 
 
-# What reading a node raises if it has the wrong number of inputs, or an axis or rank that is wrong.
-MALFORMED = (IndexError, KeyError, TypeError, ValueError)
+class MalformedError(Exception):
+    """A node breaks its operator's rules. Only the analysis may meet this, and hides the node."""
+
+
+def require(condition: bool) -> None:
+    if not condition:
+        raise MalformedError
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -36,7 +42,8 @@ class Term:
     """A value, the operation that makes it, and what is known of it.
 
     Values that are provably equal share one term, so rules compare with `is` and never see an
-    operation that does nothing. `term[i]` is input i, or the false `ABSENT`.
+    operation that does nothing. `term["data"]` is the input of that name in the operator's schema,
+    or the false `ABSENT`. `term[0]` serves where the names say nothing, as in Add.
     """
 
     value: ir.Value
@@ -45,12 +52,15 @@ class Term:
     attributes: dict[str, Any] = dataclasses.field(default_factory=dict)
     ours: bool = False
     depth: int = 0
+    signature: Signature | None = None
     dtype: ir.DataType = ir.DataType.UNDEFINED
     shape: tuple[Size, ...] | None = None
     elements: tuple[Size, ...] | None = None
     tensor: ir.TensorProtocol | None = None
     # The runtime computes a static value once, when it loads the model.
     static: bool = False
+    # An initializer of floats, which a host may replace by name, or any that one does replace.
+    is_weight: bool = False
     computed_fill: float | None = None
     # The earliest term with the same elements in the same order, if that is another one.
     reshaped_from: Term | None = None
@@ -59,14 +69,21 @@ class Term:
     def __bool__(self) -> bool:
         return self is not ABSENT
 
-    def __getitem__(self, index: int) -> Term:
+    def __getitem__(self, key: int | str) -> Term:
+        index = key if isinstance(key, int) else self._signature.positions[key]
         return self.inputs[index] if index < len(self.inputs) else ABSENT
 
     def __repr__(self) -> str:
         return f"<{self.op or 'value'} {self.value.name}>"
 
-    def get(self, attribute: str, default: Any = None) -> Any:
-        return self.attributes.get(attribute, default)
+    def get(self, attribute: str) -> Any:
+        """The attribute as given, or its default, or None if it has none."""
+        return self.attributes.get(attribute, self._signature.defaults[attribute])
+
+    @property
+    def _signature(self) -> Signature:
+        assert self.signature is not None, f"{self} is made by no known operator"
+        return self.signature
 
     @property
     def dims(self) -> tuple[Size, ...]:
@@ -80,7 +97,8 @@ class Term:
 
     def axis(self, axis: int) -> int:
         """`axis`, counted from the front."""
-        return range(self.rank)[axis]
+        require(-self.rank <= axis < self.rank)
+        return axis % self.rank
 
     @property
     def sizes(self) -> tuple[Size, ...]:
@@ -134,14 +152,14 @@ class Term:
             return True
         if self.shape is None or other.shape is None or self.rank > other.rank:
             return False
-        return all(a in (1, b) for a, b in zip(self.shape[::-1], other.shape[::-1], strict=False))
+        return all(map(stretches_to, self.shape[::-1], other.shape[::-1]))
 
     def reduced_axes(self) -> list[int]:
         """The axes that a Reduce operator removes, at any opset."""
-        axes = self[1].ints if self[1] else self.get("axes", [])
+        axes = self["axes"].ints if self["axes"] else self.get("axes")
         if not axes and not self.get("noop_with_empty_axes"):
             axes = range(self[0].rank)
-        return sorted(map(self[0].axis, axes))
+        return sorted(map(self[0].axis, axes or ()))
 
 
 ABSENT = Term(ir.Value(name=""), static=True)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from onnx_ir import DataType
+
 from ort_ext.rewrite.analysis.sizes import product
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.rule import Stage, rule
-from ort_ext.rewrite.rules.reduction import REDUCTIONS, Reduction
+from ort_ext.rewrite.patterns import op
+from ort_ext.rewrite.rule import rule
+from ort_ext.rewrite.rules.reduction import REDUCTION, Reduction
 from ort_ext.rewrite.rules.views import gathered_rows, with_rank
 
 
@@ -41,23 +44,19 @@ def weighted_rows(editor: Editor, messages: Term) -> tuple[Term, Term] | None:
     return None
 
 
-@rule("Mul by per-message weights", REDUCTIONS, Stage.STREAMLINE)
+@rule("Mul by per-message weights", REDUCTION)
 def absorb_weights(editor: Editor, term: Term) -> Term | None:
     reduction = Reduction.of(term)
     if not (reduction and reduction.is_plain) or len(reduction.ids.shape or ()) != 1:
         return None
     # A product that is needed anyway is quicker to read than its two factors.
-    if reduction.data.op != "Mul" or not _feeds_only_reductions(editor, reduction.data):
+    if reduction.data.op != "Mul" or not all(map(Reduction.of, editor.readers(reduction.data))):
         return None
     found = weighted_rows(editor, reduction.data)
     return found and reduction.emit(editor, data=found[0], weights=found[1])
 
 
-def _feeds_only_reductions(editor: Editor, term: Term) -> bool:
-    return all(map(Reduction.of, editor.readers(term)))
-
-
-@rule("Gather of the messages", REDUCTIONS, Stage.STREAMLINE)
+@rule("Gather of the messages", REDUCTION)
 def absorb_gather(editor: Editor, term: Term) -> Term | None:
     reduction = Reduction.of(term)
     if not reduction or reduction.indices or len(reduction.ids.shape or ()) != 1:
@@ -66,37 +65,36 @@ def absorb_gather(editor: Editor, term: Term) -> Term | None:
     return found and reduction.emit(editor, data=found[0], indices=found[1])
 
 
-@rule("Weights that are all 1", f"{REDUCTIONS} EmbeddingBag", Stage.STREAMLINE)
+@rule("Weights that are all 1", REDUCTION | op.EmbeddingBag(...))
 def drop_unit_weights(editor: Editor, term: Term) -> Term | None:
-    position = 3 if term.op == "EmbeddingBag" else 4
-    if term[position].fill != 1:
+    weights = term["weights"]
+    if weights.is_weight or weights.fill != 1:
         return None
-    return editor.ours(term.op, *term.inputs[:position], **term.attributes)
+    return editor.ours(term.op, *term.inputs[:-1], **term.attributes)
 
 
-@rule("Scaling of a weighted segment sum", "Mul", Stage.STREAMLINE)
-def absorb_factor(editor: Editor, term: Term) -> Term | None:
+_SUM = op.SegmentReduce(..., reduction="sum")
+
+
+@rule("Scaling of a weighted segment sum", lambda total, factor: total.of(_SUM) * factor)
+def absorb_factor(editor: Editor, term: Term, total: Term, factor: Term) -> Term | None:
     """Scaling one weight a message saves a pass over the result, and layers share the product."""
-    for total, factor in (term.inputs, term.inputs[::-1]):
-        reduction = Reduction.of(total)
-        if not reduction or reduction.base or reduction.kind != "sum" or factor.shape != ():
-            continue
-        is_scalar = reduction.weights.shape and product(reduction.weights.dims[1:]) == 1
-        # No weight may overflow or vanish by it, as a small one would in a 16-bit type.
-        is_mild = term.dtype.bitwidth >= 32 and 1 / 16 <= abs(factor.fill or 0) <= 1
-        if is_scalar and is_mild and editor.is_private([total], term):
-            return reduction.emit(editor, weights=editor.op("Mul", reduction.weights, factor))
+    reduction, weights = Reduction.of(total), total["weights"]
+    is_scalar = factor.shape == () and weights.shape and product(weights.dims[1:]) == 1
+    # No weight may overflow or vanish by it, as a small one would in a 16-bit type.
+    is_mild = (
+        term.dtype in (DataType.FLOAT, DataType.DOUBLE) and 1 / 16 <= abs(factor.fill or 0) <= 1
+    )
+    if reduction and is_scalar and is_mild and editor.is_private([total], term):
+        return reduction.emit(editor, weights=editor.op("Mul", weights, factor))
     return None
 
 
-@rule("Add to a segment sum", "Add", Stage.STREAMLINE)
-def absorb_addend(editor: Editor, term: Term) -> Term | None:
-    """Summing into the addend saves a pass over the result."""
-    for total, addend in (term.inputs, term.inputs[::-1]):
-        reduction = Reduction.of(total)
-        if not reduction or reduction.base or not reduction.count or reduction.kind != "sum":
-            continue
-        same_shape = addend.shape is not None and addend.shape == total.shape
-        if same_shape and addend is not total and editor.is_private([total], term):
-            return reduction.emit(editor, base=addend, count=ABSENT)
+@rule("Add to a segment sum", lambda total, addend: total.of(_SUM) + addend)
+def absorb_addend(editor: Editor, term: Term, total: Term, addend: Term) -> Term | None:
+    """Summing into the addend saves a pass over the result. The kernel still adds it last."""
+    reduction = Reduction.of(total)
+    fits = addend is not total and addend.shape is not None and addend.shape == total.shape
+    if reduction and reduction.count and fits and editor.is_private([total], term):
+        return reduction.emit(editor, base=addend, count=ABSENT)
     return None

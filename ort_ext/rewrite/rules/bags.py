@@ -18,29 +18,33 @@ from ort_ext.rewrite.analysis.terms import ABSENT, FLOATS, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import (
     ANY,
+    Custom,
     Match,
     Pattern,
+    Variable,
     choice,
+    exactly,
     integers,
     match_all,
     number,
+    of_rank,
     op,
     reduction,
-    variable,
 )
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.absorb import weighted_rows
-from ort_ext.rewrite.rules.views import gathered_rows
+from ort_ext.rewrite.rules.views import gathered_rows, unstretched
 
 TITLE = "Loop over bags"
 _KINDS = {"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max"}
-_vector = ANY.where(lambda term, _: term.rank == 1)
-bounds, rows, table, indices = variable(_vector), variable(), variable(), variable(_vector)
-ends, weights, padding = variable(_vector), variable(_vector), number()
+
+
+def _vector(name: str) -> Pattern:
+    return Variable(name, of_rank(1))
 
 
 @dataclasses.dataclass(frozen=True)
-class _Bags:
+class Bags:
     table: Term
     indices: Term
     weights: Term
@@ -57,7 +61,11 @@ class _Bags:
     @property
     def ends_with_indices(self) -> bool:
         array = self.bounds.array
-        return bool(self.offsets) if array is None else (int(array[-1]),) == self.indices.dims
+        return (
+            bool(self.offsets)
+            if array is None or not array.size
+            else (int(array[-1]),) == self.indices.dims
+        )
 
     def emit(self, editor: Editor, kind: str, **attributes: int) -> Term:
         attributes |= {} if self.offsets else {"include_last_offset": 1}
@@ -74,8 +82,8 @@ def _as_column(editor: Editor, vector: Term, like: Term) -> Term:
 
 
 def _made_outside(loop: Term, match: Match) -> bool:
-    named = (bounds, ends, rows, table, indices, weights)
-    return all(match[name].depth <= loop.depth for name in named if name in match)
+    named = ("bounds", "ends", "rows", "table", "indices", "weights")
+    return all(match[name].depth <= loop.depth for name in named)
 
 
 def _any_reduction(operand: Pattern, keepdims: int) -> Pattern:
@@ -86,44 +94,46 @@ def _any_reduction(operand: Pattern, keepdims: int) -> Pattern:
 def _is_shifted_by_one(editor: Editor, later: Term, vector: Term) -> bool:
     if later.array is not None and vector.array is not None:
         return np.array_equal(later.array, vector.array[1:])
-    cut = bounds, integers(1), integers(TO_THE_END), integers(0)
-    match = (op.Slice(*cut) | op.Slice(*cut, integers(1))).match(editor, later)
-    return match is not None and match[bounds].equals(vector)
+    cut = exactly(vector), integers(1), integers(TO_THE_END), integers(0)
+    return (op.Slice(*cut) | op.Slice(*cut, integers(1))).match(editor, later) is not None
 
 
-def match_legacy_loop(editor: Editor, loop: Term) -> tuple[Match, str] | None:
-    """The match and the reduction, if `loop` is the legacy exporter's."""
+def match_legacy_loop(editor: Editor, loop: Term) -> tuple[Bags, str] | None:
+    """The bags and their reduction, if `loop` is the legacy exporter's."""
     body = loop.get("body")
     if len(body.inputs) != 2 or len(body.outputs) != 2 or loop.dtype not in FLOATS:
         return None
     counter, goes_on, result = (editor.terms[value] for value in (body.inputs[0], *body.outputs))
     i = ANY.where(lambda term, _: term is counter)
-    start, end = (op.Unsqueeze(op.Gather(v, i), integers(0)) for v in (bounds, ends))
-    picked = op.Gather(table, op.Slice(indices, start, end, integers(0)), axis=0)
-    column = op.Unsqueeze(op.Slice(weights, start, end, integers(0)), integers(1))
-    weighted = (picked * column).where(lambda _, match: match[table].rank == 2)
+    start, end = (op.Unsqueeze(op.Gather(_vector(v), i), integers(0)) for v in ("bounds", "ends"))
+    picked = op.Gather(
+        Variable("table"), op.Slice(_vector("indices"), start, end, integers(0)), axis=0
+    )
+    column = op.Unsqueeze(op.Slice(_vector("weights"), start, end, integers(0)), integers(1))
+    weighted = (picked * column).where(lambda _, match: match["table"].rank == 2)
     match = _any_reduction(picked | weighted, keepdims=0).match(editor, result)
     if match is None or not _made_outside(loop, match):
         return None
-    runs_to_the_end = loop[1].fill == 1 == goes_on.fill and loop[0].elements == match[ends].dims
-    if runs_to_the_end and _is_shifted_by_one(editor, match[ends], match[bounds]):
-        return match, _KINDS[result.op]
+    runs_to_the_end = (
+        loop["cond"].fill == 1 == goes_on.fill and loop["M"].elements == match["ends"].dims
+    )
+    if runs_to_the_end and _is_shifted_by_one(editor, match["ends"], match["bounds"]):
+        bags = Bags(match["table"], match["indices"], match["weights"], match["bounds"])
+        return bags, _KINDS[result.op]
     return None
 
 
-@rule(TITLE, "Loop")
-def legacy_loop(editor: Editor, loop: Term) -> Term | None:
-    if (found := match_legacy_loop(editor, loop)) is None:
+@rule(TITLE, op.Loop(...))
+def legacy_loop(editor: Editor, term: Term) -> Term | None:
+    """Like bad offsets, weights of another length than the indices become an error, as in torch."""
+    if (found := match_legacy_loop(editor, term)) is None:
         return None
-    match, kind = found
-    bags = _Bags(match[table], match[indices], match.bound.get(weights, ABSENT), match[bounds])
-    if bags.weights and bags.weights.dims != bags.indices.dims:
-        raise UnprovedError("the weights and the indices may differ in length")
+    bags, kind = found
     result = bags.emit(editor, kind)
     if kind != "max":
         return result
-    is_empty = editor.op("Equal", _cut(editor, bags.bounds, 0, -1), match[ends])
-    lowest = editor.constant(-math.inf, loop.dtype)
+    is_empty = editor.op("Equal", _cut(editor, bags.bounds, 0, -1), _cut(editor, bags.bounds, 1))
+    lowest = editor.constant(-math.inf, term.dtype)
     return editor.op("Where", _as_column(editor, is_empty, result), lowest, result)
 
 
@@ -141,7 +151,7 @@ class _While:
 
 def _as_while(editor: Editor, loop: Term) -> _While | None:
     """The default exporter's loop, whose output `loop` is the state's last value."""
-    if loop.op != "Loop" or loop[0] or len(loop.inputs) != 4:
+    if loop.op != "Loop" or loop["M"] or len(loop.inputs) != 4:
         return None
     body, kept = loop.get("body"), loop.value.index()
     if kept not in (0, 1):
@@ -155,39 +165,40 @@ def _as_while(editor: Editor, loop: Term) -> _While | None:
     if not goes_on[0].elements == updates[1 - kept].elements == (index + 1,):
         return None
     # With static sizes the exporter has already worked out the first test.
-    always_starts = loop[1].fill == 1 and is_natural(stop.sizes[0] - start.sizes[0] - 1)
-    if always_starts or (_is(start) < _is(stop)).match(editor, loop[1]):
+    always_starts = loop["cond"].fill == 1 and is_natural(stop.sizes[0] - start.sizes[0] - 1)
+    if always_starts or (exactly(start) < exactly(stop)).match(editor, loop["cond"]):
         return _While(index, start, stop, loop[2 + kept], carried[kept], updates[kept])
     return None
-
-
-def _is(term: Term) -> Pattern:
-    return ANY.where(lambda other, _: other.equals(term))
 
 
 def _unpadded_positions(i: Size) -> Pattern:
     """The inner loop that lists the positions in bag i whose index is not the padding."""
 
-    def matcher(term: Term, match: Match) -> Iterator[Match]:
+    def extend(term: Term, match: Match) -> Iterator[Match]:
         loop = _as_while(match.editor, term)
         if loop is None or loop.initial.shape != (0,):
             return
         j = integers(loop.index)
-        index = op.Gather(indices, j.where(lambda t, _: t.rank == 0))
-        table_length = ANY.where(lambda t, m: t.sizes == m[table].dims[:1])
+        index = op.Gather(Variable("indices"), j.where(lambda t, _: t.rank == 0))
+        table_length = ANY.where(lambda t, m: t.sizes == m["table"].dims[:1])
         wrapped = choice(index < 0, index + table_length, index)
-        append = op.Concat(_is(loop.state), j)
-        update = choice(op.Not(op.Equal(wrapped, padding)), append, _is(loop.state))
-        first, last = (op.Gather(bounds, integers(i + k)) for k in (0, 1))
+        append = op.Concat(exactly(loop.state), j)
+        update = choice(
+            op.Not(op.Equal(wrapped, number(Variable("padding")))), append, exactly(loop.state)
+        )
+        first, last = (op.Gather(_vector("bounds"), integers(i + k)) for k in (0, 1))
         yield from match_all([first, last, update], [loop.start, loop.stop, loop.update], match)
 
-    return Pattern(matcher)
+    return Custom(extend)
 
 
 def _bag_formulas(i: Size, count: Size) -> Iterator[tuple[str, Pattern]]:
     """Each reduction with what iteration i appends for it, without and with a padding index."""
+    bounds, rows = _vector("bounds"), Variable("rows")
     start, end = (op.Slice(bounds, integers(i + k), integers(i + k + 1)) for k in (0, 1))
-    total = ANY.where(lambda term, match: term.sizes == match[rows].dims[:1])
+    total = ANY.where(
+        lambda term, match: term.sizes in (match[x].dims[:1] for x in ("rows", "indices"))
+    )
     is_last = op.Equal(integers(i), integers(count - 1))
     bag = op.Slice(rows, start, end)
     added = reduction("ReduceSum", bag, axis=0, keepdims=1)
@@ -199,7 +210,7 @@ def _bag_formulas(i: Size, count: Size) -> Iterator[tuple[str, Pattern]]:
         "mean": choice(is_last, last_mean, reduction("ReduceMean", bag, axis=0, keepdims=1)),
         "max": reduction("ReduceMax", choice(is_last, last_bag, bag), axis=0, keepdims=1),
     }
-    positions = variable(_unpadded_positions(i))
+    positions = Variable("positions", _unpadded_positions(i))
     for op_type, kind in _KINDS.items():
         yield kind, choice(op.Equal(start, end), 0, formulas[kind])
         unpadded = reduction(op_type, op.Gather(rows, positions, axis=0), axis=0, keepdims=1)
@@ -209,10 +220,11 @@ def _bag_formulas(i: Size, count: Size) -> Iterator[tuple[str, Pattern]]:
 def _split(editor: Editor, messages: Term) -> tuple[Term, Term, Term] | None:
     gathered, factors = weighted_rows(editor, messages) or (messages, ABSENT)
     found = gathered_rows(editor, gathered)
-    return found and (*found, factors)
+    # As in torch, weights and indices of different lengths are an error.
+    return found and (found[0], unstretched(found[1]), unstretched(factors))
 
 
-def _with_last_bag_to_the_end(editor: Editor, bags: _Bags, kind: str) -> Term:
+def _with_last_bag_to_the_end(editor: Editor, bags: Bags, kind: str) -> Term:
     """The exporter's mean and max run on past the last offset, to the end of the indices."""
     starts, last = _cut(editor, bags.bounds, 0, -1), _cut(editor, bags.bounds, -1)
     total = editor.cast(editor.sizes(bags.indices.dims), bags.bounds.dtype)
@@ -233,14 +245,17 @@ def _rows_of(editor: Editor, bag: Term) -> Term:
     return bag[0]
 
 
-@rule(TITLE, "Cast ConcatFromSequence")
+_JOINED = op.ConcatFromSequence(op.Loop(...), axis=0, new_axis=0)
+
+
+@rule(TITLE, _JOINED | op.Cast(_JOINED))
 def default_loop(editor: Editor, term: Term) -> Term | None:
     """A table of another type than float32 is cast to it before the loop, and back after."""
     joined = term[0] if term.op == "Cast" else term
-    loop = _as_while(editor, joined[0]) if joined.op == "ConcatFromSequence" else None
-    if loop is None or joined.get("axis") != 0 or joined.get("new_axis") or loop.start.fill != 0:
+    loop = _as_while(editor, joined[0])
+    if loop is None or loop.start.fill != 0:
         return None
-    appends = op.SequenceInsert(_is(loop.state), choice(ANY, 0, ANY))
+    appends = op.SequenceInsert(exactly(loop.state), choice(ANY, 0, ANY))
     if loop.initial.op != "SequenceEmpty" or not appends.match(editor, loop.update):
         return None
     bag, (count,) = loop.update[1], loop.stop.sizes
@@ -253,14 +268,14 @@ def default_loop(editor: Editor, term: Term) -> Term | None:
     parts = _split(editor, source[0] if is_cast else source)
     if parts is None or editor.branch(bag, "then_branch").shape != (1, *source.dims[1:]):
         return None
-    known = Match(editor, {rows: source, table: parts[0], indices: parts[1]})
+    known = Match(editor, {"rows": source, "table": parts[0], "indices": parts[1]})
     for kind, formula in _bag_formulas(loop.index, count):
         match = next(formula.extend(bag, known), None)
-        if match is None or not _made_outside(term, match) or match[bounds].dims != (count + 1,):
+        if match is None or not _made_outside(term, match) or match["bounds"].dims != (count + 1,):
             continue
-        bags = _Bags(*parts, match[bounds])
-        if padding in match:
-            index = int(match.number(padding))
+        bags = Bags(*parts, match["bounds"])
+        if match["padding"]:
+            index = int(match["padding"].fill or 0)
             if index < 0 or not is_natural(bags.table.dims[0] - index - 1):
                 raise UnprovedError("the padding index may lie outside the table")
             return bags.emit(editor, kind, padding_idx=index)

@@ -13,7 +13,7 @@ from ort_ext.rewrite.analysis.layout import permutation
 from ort_ext.rewrite.analysis.sizes import Size, divide, is_below, product
 from ort_ext.rewrite.analysis.terms import FLOATS, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import ANY, Match, Pattern, op, variable
+from ort_ext.rewrite.patterns import ANY, Match, Pattern, Variable, op, pattern_of
 from ort_ext.rewrite.rule import rule
 
 _MAX_FEATURES = 64
@@ -33,10 +33,15 @@ def _has_few_features(term: Term) -> bool:
     return is_known and features in range(2, _MAX_FEATURES + 1) and width != 0
 
 
-stack = variable(ANY.where(lambda term, _: _has_few_features(term)))
-MATRIX_PRODUCT = op.MatMul(stack, _transposed(stack, 0, 2, 1)) | op.Einsum(stack, stack).where(
-    lambda term, _: _OWN_TRANSPOSE.fullmatch(term.get("equation").replace(" ", ""))
-)
+def _matrix_product(stack: Variable) -> Pattern:
+    features = stack.of(ANY.where(lambda term, _: _has_few_features(term)))
+    by_equation: Pattern = op.Einsum(features, features).where(
+        lambda term, _: _OWN_TRANSPOSE.fullmatch(term.get("equation").replace(" ", ""))
+    )
+    return by_equation | op.MatMul(features, _transposed(features, 0, 2, 1))
+
+
+_MATRIX_PRODUCT = pattern_of(_matrix_product)
 
 
 def _rows_in(term: Term, width: Size) -> int:
@@ -56,44 +61,50 @@ def _unstacked(editor: Editor, term: Term, width: Size, readers: list[Term]) -> 
             for part in source.inputs:
                 yield from _unstacked(editor, part, width, readers)
             return
-    is_one_row = source.shape == (samples, width)
+    is_one_row = term.dims[0] == samples and source.shape == (samples, width)
     yield source if is_one_row else editor.reshape(term, [samples, _rows_in(term, width), width])
 
 
 def _views(term: Term) -> list[Term]:
     """`term`, and each step back to what it was reshaped from."""
-    return [term, *_views(term[0])] if term.reshaped_from else [term]
+    views = [term]
+    while views[-1].reshaped_from:
+        views.append(views[-1][0])
+    return views
 
 
 def _features(editor: Editor, products: Term) -> list[Term] | None:
     """The inputs of a PairwiseDot that gives `products`, the whole matrix."""
     if products.op == "PairwiseDot":
-        return list(products.inputs) if products.get("pairs", "all") == "all" else None
-    if (match := MATRIX_PRODUCT.match(editor, products)) is None:
+        return list(products.inputs) if products.get("pairs") == "all" else None
+    if (match := _MATRIX_PRODUCT.match(editor, products)) is None:
         return None
-    return list(_unstacked(editor, match[stack], match[stack].dims[2], list(match.steps)))
+    return list(_unstacked(editor, match["stack"], match["stack"].dims[2], list(match.steps)))
 
 
-@rule("Products of features", "Einsum MatMul")
-def whole_matrix(editor: Editor, term: Term) -> Term | None:
-    """With many narrow features the runtime's own product is quicker, as measured."""
-    if (features := _features(editor, term)) is None:
-        return None
-    samples, count, width = term[0].dims
-    is_tiny = len(features) == 1 and is_below(samples, 8)
-    if is_tiny or is_below(width - 4 * (count - 8), 0):
+@rule("Products of features", _matrix_product)
+def whole_matrix(editor: Editor, term: Term, stack: Term) -> Term | None:
+    """With many narrow features the runtime's own product is quicker."""
+    features, target = _features(editor, term) or [], editor.target
+    samples, count, width = stack.dims
+    is_tiny = len(features) == 1 and is_below(samples, target.fewest_samples)
+    if is_tiny or is_below(width - target.width_per_feature * (count - target.free_features), 0):
         return None
     return editor.ours("PairwiseDot", *features)
 
 
-def _integers(term: Term) -> npt.NDArray[Any] | None:
+def _integers(term: Term, depth: int = 2) -> npt.NDArray[Any] | None:
     """The contents of a constant, which the legacy exporter leaves as `row * size + column`."""
     if term.elements is not None and term.static:
         return np.reshape(term.ints, [-1] * term.rank)
-    if term.op not in ("Add", "Mul"):
+    if term.op not in ("Add", "Mul") or depth == 0 or term.shape is None:
         return term.array
-    left, right = map(_integers, term.inputs)
-    if left is None or right is None:
+    left, right = (_integers(operand, depth - 1) for operand in term.inputs)
+    if (
+        left is None
+        or right is None
+        or not (left.shape == right.shape or 1 in (left.size, right.size))
+    ):
         return None
     return np.asarray(left + right if term.op == "Add" else left * right)
 
@@ -109,32 +120,31 @@ def _flattened(operand: Pattern, axis: int) -> Pattern:
     return either.where(merges)
 
 
-products = variable(ANY.where(lambda term, _: term.rank == 3))
-positions, coordinates = variable(), variable()
-_samples_last = _transposed(products, 1, 2, 0)
-_by_coordinates = op.GatherND(_samples_last, coordinates, batch_dims=0)
-_by_positions = op.Gather(_flattened(_samples_last, 0), positions, axis=0)
-_along_rows = op.Gather(_flattened(products, 1), positions).where(
-    lambda term, _: term.get("axis") in (1, -1)
-)
-SELECTION = _transposed(_by_coordinates | _by_positions, 1, 0) | _along_rows
+def _selection(products: Variable, positions: Variable, coordinates: Variable) -> Pattern:
+    matrix = products.of((op.PairwiseDot(...) | _MATRIX_PRODUCT).where(lambda t, _: t.rank == 3))
+    samples_last = _transposed(matrix, 1, 2, 0)
+    by_coordinates = op.GatherND(samples_last, coordinates, batch_dims=0)
+    by_positions = op.Gather(_flattened(samples_last, 0), positions, axis=0)
+    along_rows = op.Gather(_flattened(matrix, 1), positions).where(
+        lambda term, _: term.get("axis") in (1, -1)
+    )
+    return _transposed(by_coordinates | by_positions, 1, 0) | along_rows
 
 
-@rule("Triangle of the products of features", "Gather Transpose")
-def triangle(editor: Editor, term: Term) -> Term | None:
-    match = SELECTION.match(editor, term)
-    if match is None or not editor.is_private([*match.steps, match[products]], term):
+@rule("Triangle of the products of features", _selection)
+def triangle(
+    editor: Editor, term: Term, match: Match, products: Term, positions: Term, coordinates: Term
+) -> Term | None:
+    selecting = [step for step in match.steps if step not in products.inputs]
+    if not editor.is_private(selecting, term) or not (features := _features(editor, products)):
         return None
-    if (features := _features(editor, match[products])) is None:
-        return None
-    size = match[products].dims[1]
-    picked = _integers(match.bound.get(positions) or match[coordinates])
+    size, picked = products.dims[1], _integers(positions or coordinates)
     if picked is None or not isinstance(size, int):
         return None
     for diagonal in (0, 1):
         lower, upper = np.tril_indices(size, diagonal - 1), np.triu_indices(size, 1 - diagonal)
         for pairs, (rows, columns) in [("lower", lower), ("upper", upper)]:
-            wanted = rows * size + columns if positions in match else np.stack([rows, columns], 1)
+            wanted = rows * size + columns if positions else np.stack([rows, columns], 1)
             if np.array_equal(picked, wanted):
                 return editor.ours("PairwiseDot", *features, pairs=pairs, diagonal=diagonal)
     return None

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
+from ort_ext.rewrite.patterns import op
 
-REDUCTIONS = "ScatterReduce SegmentReduce"
+REDUCTION = op.ScatterReduce(...) | op.SegmentReduce(...)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,21 +29,22 @@ class Reduction:
 
     @classmethod
     def of(cls, term: Term) -> Reduction | None:
-        if term.op not in REDUCTIONS.split():
+        if term.op not in ("ScatterReduce", "SegmentReduce"):
             return None
-        has_base = term.op == "ScatterReduce"
-        return cls(
-            data=term[2] if has_base else term[0],
-            ids=term[1],
-            kind=term.get("reduction", "sum"),
-            negative_ids=term.get("negative_ids", "error"),
-            base=term[0] if has_base else ABSENT,
-            count=ABSENT if has_base else term[2],
-            indices=term[3],
-            weights=term[4],
-            include_self=bool(term.get("include_self", 1)),
-            empty=term.get("empty", "zero"),
+        reduction = cls(
+            data=term["data"],
+            ids=term["segment_ids"],
+            kind=term.get("reduction"),
+            negative_ids=term.get("negative_ids"),
+            indices=term["indices"],
+            weights=term["weights"],
         )
+        if term.op == "SegmentReduce":
+            return reduction.changed(count=term["num_segments"], empty=term.get("empty"))
+        return reduction.changed(base=term["base"], include_self=bool(term.get("include_self")))
+
+    def changed(self, **changes: Any) -> Reduction:
+        return dataclasses.replace(self, **changes)
 
     @property
     def is_plain(self) -> bool:
@@ -54,12 +57,13 @@ class Reduction:
         same_ids = self.ids.equals(other.ids) and self.negative_ids == other.negative_ids
         return same_ids and counts[0] == counts[1]
 
-    def emit(self, editor: Editor, **changes: object) -> Term:
-        r = dataclasses.replace(self, **changes)  # type: ignore[arg-type]
-        options: dict[str, str | int] = {"reduction": r.kind, "negative_ids": r.negative_ids}
+    def emit(self, editor: Editor, **changes: Any) -> Term:
+        r = self.changed(**changes)
+        named: dict[str, Any] = {"data": r.data, "segment_ids": r.ids}
+        named |= {"indices": r.indices, "weights": r.weights}
+        named |= {"reduction": r.kind, "negative_ids": r.negative_ids}
         if r.base:
-            options |= {} if r.include_self else {"include_self": 0}
-            inputs = [r.base, r.ids, r.data, r.indices, r.weights]
-            return editor.ours("ScatterReduce", *inputs, **options)
-        options |= {} if r.empty == "zero" else {"empty": r.empty}
-        return editor.ours("SegmentReduce", r.data, r.ids, r.count, r.indices, r.weights, **options)
+            named |= {} if r.include_self else {"include_self": 0}
+            return editor.ours("ScatterReduce", base=r.base, **named)
+        named |= {} if r.empty == "zero" else {"empty": r.empty}
+        return editor.ours("SegmentReduce", num_segments=r.count, **named)

@@ -2,118 +2,142 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
+from typing import Any
 
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.sizes import Size, is_below, product
+from ort_ext import lowering
+from ort_ext.rewrite.analysis.layout import TO_THE_END
+from ort_ext.rewrite.analysis.sizes import is_below, product
 from ort_ext.rewrite.analysis.terms import ABSENT, FLOATS, INTEGERS, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import ANY, Pattern, op, variable
+from ort_ext.rewrite.patterns import Pattern, exactly, op
 from ort_ext.rewrite.rule import TOO_SMALL, rule
 from ort_ext.rewrite.rules.reduction import Reduction
-from ort_ext.rewrite.rules.views import (
-    in_every_block,
-    merge_axes,
-    merged_index,
-    vector_along,
-)
+from ort_ext.rewrite.rules.views import in_every_block, merge_axes, vector_along
 
-SCATTER_ND = "ScatterND with a reduction"
-_KINDS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+KINDS = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
+OVERWRITE = op.ScatterElements(..., reduction="none") | op.ScatterND(..., reduction="none")
 
 
-def _kind(scatter: Term) -> str | None:
-    kind = _KINDS.get(scatter.get("reduction"))
-    if kind and scatter.dtype not in FLOATS | INTEGERS:
+def reducing(op_type: str) -> Pattern:
+    each: list[Pattern] = [getattr(op, op_type)(..., reduction=kind) for kind in KINDS]
+    return functools.reduce(Pattern.__or__, each)
+
+
+def axis_of(scatter: Term) -> int:
+    """The axis that a ScatterElements indexes."""
+    return scatter["indices"].axis(scatter.get("axis"))
+
+
+def _kind(scatter: Term) -> str:
+    if scatter.dtype not in FLOATS | INTEGERS:
         raise UnprovedError(f"ScatterReduce has no kernel for {scatter.dtype.name.lower()}")
-    return kind
+    return KINDS[scatter.get("reduction")]
 
 
-def _row_ids(editor: Editor, scatter: Term, axis: int) -> Term:
-    """The ids of a ScatterElements that moves whole slices along `axis`."""
-    base, index, updates = scatter.inputs
-    ids = vector_along(editor, index, axis)
-    if ids is None:
+def slice_ids(editor: Editor, scatter: Term) -> Term:
+    """The ids of a ScatterElements whose index varies only along its axis."""
+    index, axis = scatter["indices"], axis_of(scatter)
+    if (ids := vector_along(editor, index, axis)) is None:
         raise UnprovedError("the index may vary along a row")
     # torch lets the updates be larger than the index, and exports that although ONNX does not. So
     # the index decides, and our kernel refuses updates that do not fit, as the stock one does.
-    for other, size in enumerate(base.dims):
-        if other != axis and index.dims[other] != size:
-            raise UnprovedError("the updates may be narrower than the rows that they go into")
-    lengths = [term.dims[axis] for term in (index, updates) if term.shape is not None]
+    lengths = [term.dims[axis] for term in (index, scatter["updates"]) if term.shape is not None]
     return ids if ids.dims[0] in lengths else editor.expand(ids, lengths[:1])
 
 
-def _is_too_small(editor: Editor, scatter: Term, axis: int) -> bool:
-    """Whether fixed sizes show that the runtime's own is quicker. The limits are measured."""
-    base, index, updates = scatter.inputs
-    # Ours also saves making the messages, and may merge with another scatter.
-    spread = index[0] if index.op == "Expand" else index
-    ids = spread.reshaped_from or spread
-    is_lone = all(len(editor.readers(term)) == 1 for term in {index, spread, ids})
-    if not is_lone or updates.op in ("Gather", "GatherND", "GatherElements", "Mul"):
-        return False
-    moved = product(index.dims)
-    if axis == 0:
-        return index.rank == 1 and is_below(moved, 512)
-    # Along a later axis, ours first numbers the rows of all blocks, and may copy its result.
-    in_block, block = (product(term.dims[axis:]) for term in (index, base))
-    return is_below(moved, 2048) or is_below(in_block, 16) or is_below(16 * in_block - block, 0)
+def _unproved_axes(scatter: Term, base: Term) -> list[int]:
+    """The other axes, where only a run can tell whether the index covers the base."""
+    sizes = enumerate(zip(scatter["indices"].dims, base.dims, strict=True))
+    unequal = {at: pair for at, pair in sizes if at != axis_of(scatter) and pair[0] != pair[1]}
+    if any(a == 1 or (isinstance(a, int) and isinstance(b, int)) for a, b in unequal.values()):
+        raise UnprovedError("the updates may be narrower than the rows that they go into")
+    return list(unequal)
 
 
-@rule("ScatterElements of whole rows", "ScatterElements")
-def scatter_elements(editor: Editor, scatter: Term) -> Term | None:
-    if (kind := _kind(scatter)) is None:
-        return None
-    axis = scatter.axis(scatter.get("axis", 0))
-    base, _, updates = scatter.inputs
-    is_too_small = scatter[1].shape is not None and _is_too_small(editor, scatter, axis)
-    ids = _row_ids(editor, scatter, axis)
-    if is_too_small:
-        raise UnprovedError(TOO_SMALL)
-    if axis == 0:
-        return Reduction(updates, ids, kind, "wrap", base).emit(editor)
-    # Merging the leading axes is free, where moving the axis to the front would copy the base.
-    ids = in_every_block(editor, ids, base.dims[: axis + 1])
-    rows, messages = (merge_axes(editor, term, axis + 1) for term in (base, updates))
-    return editor.reshape(Reduction(messages, ids, kind, "wrap", rows).emit(editor), base.dims)
+def lower_slices(editor: Editor, scatter: Term, base: Term, **options: Any) -> Term:
+    """A ScatterElements of whole slices, into `base`, as ScatterReduce with these `options`."""
+    axis, dims = axis_of(scatter), base.dims
+    ids, unproved = slice_ids(editor, scatter), _unproved_axes(scatter, base)
+    # What the index does not cover is cut off, and joined on again afterwards.
+    corner, margins = base, []
+    for other in unproved:
+        covered, along = editor.sizes([scatter["indices"].dims[other]]), editor.constant([other])
+        margins.append(editor.op("Slice", corner, covered, editor.constant([TO_THE_END]), along))
+        corner = editor.op("Slice", corner, editor.constant([0]), covered, along)
+    covered_dims = [
+        scatter["indices"].dims[at] if at in unproved else n for at, n in enumerate(dims)
+    ]
+    corner = editor.reshape(corner, covered_dims)
+    ids = in_every_block(editor, ids, covered_dims[: axis + 1])
+    rows, messages = (merge_axes(editor, x, axis + 1) for x in (corner, scatter["updates"]))
+    rows = lowering.scatter_rows(editor, rows, ids, messages, scatter.dtype, **options)
+    result = editor.reshape(rows, covered_dims)
+    for other, margin in zip(unproved[::-1], margins[::-1], strict=True):
+        result = editor.op("Concat", result, margin, axis=other)
+    return editor.reshape(result, dims)
 
 
-def _flat_ids(editor: Editor, index: Term, dims: Sequence[Size]) -> Term:
-    """Each tuple of coordinates as one number."""
-    first, *rest = (
-        editor.op("Gather", index, editor.constant(i), axis=-1) for i in range(len(dims))
-    )
-    # Unless it overflows, a first coordinate that is out of range or negative makes the number so.
-    # The bounds fit int32, beyond which Clip compares wrongly in ONNX Runtime 1.24.
-    flat = editor.op("Clip", first, editor.constant(-(2**31)), editor.constant(2**31 - 1))
-    for coordinate, size in zip(rest, dims[1:], strict=True):
-        flat = merged_index(editor, flat, coordinate, size)
-    return editor.flatten(flat)
-
-
-@rule(SCATTER_ND, "ScatterND")
-def scatter_nd(editor: Editor, scatter: Term) -> Term | None:
-    if (kind := _kind(scatter)) is None:
-        return None
-    base, index, updates = scatter.inputs
+def lower_coordinates(editor: Editor, scatter: Term, base: Term, **options: Any) -> Term:
+    """A ScatterND, into `base`, as ScatterReduce with these `options`."""
+    index, updates = scatter["indices"], scatter["updates"]
     *leading, depth = index.dims
     if not isinstance(depth, int) or depth == 0:
         raise UnprovedError("the number of indexed axes is known only at run time")
     if len(leading) != 1:
         updates = editor.reshape(updates, [product(leading), *base.dims[depth:]])
     if depth == 1:
-        return Reduction(updates, editor.flatten(index), kind, "wrap", base).emit(editor)
+        ids = editor.flatten(index)
+        return lowering.scatter_rows(editor, base, ids, updates, scatter.dtype, **options)
     rows = editor.reshape(base, [product(base.dims[:depth]), *base.dims[depth:]])
-    ids = _flat_ids(editor, index, base.dims[:depth])
-    return editor.reshape(Reduction(updates, ids, kind, "wrap", rows).emit(editor), base.dims)
+    coordinates = [editor.op("Gather", index, editor.constant(i), axis=-1) for i in range(depth)]
+    sizes = [editor.sizes([size]) for size in base.dims[1:depth]]
+    ids = editor.flatten(lowering.merged_coordinates(editor, coordinates, sizes))
+    rows = lowering.scatter_rows(editor, rows, ids, updates, scatter.dtype, **options)
+    return editor.reshape(rows, base.dims)
+
+
+def _is_too_small(editor: Editor, scatter: Term) -> bool:
+    """Whether fixed sizes show that the runtime's own is quicker."""
+    (base, index, updates), axis, target = scatter.inputs, axis_of(scatter), editor.target
+    # Ours also saves making the messages, and may merge with another scatter.
+    spread = index["input"] if index.op == "Expand" else index
+    is_lone = all(map(editor.has_one_reader, {index, spread, spread.reshaped_from or spread}))
+    if not is_lone or updates.op in ("Gather", "GatherND", "GatherElements", "Mul"):
+        return False
+    moved = product(index.dims)
+    if axis == 0:
+        return index.rank == 1 and is_below(moved, target.fewest_of_a_vector)
+    # Along a later axis, ours first numbers the rows of all blocks, and may copy its result.
+    in_block, block = (product(term.dims[axis:]) for term in (index, base))
+    return (
+        is_below(moved, target.fewest_along_a_later_axis)
+        or is_below(in_block, target.fewest_in_a_slice)
+        or is_below(target.sparsest_along_a_later_axis * in_block - block, 0)
+    )
+
+
+@rule("ScatterElements of whole rows", reducing("ScatterElements"))
+def scatter_elements(editor: Editor, term: Term) -> Term:
+    kind = _kind(term)
+    is_too_small = term.rank > 0 and _is_too_small(editor, term)
+    result = lower_slices(editor, term, term["data"], reduction=kind, negative_ids="wrap")
+    if is_too_small:
+        raise UnprovedError(TOO_SMALL)
+    return result
+
+
+@rule("ScatterND with a reduction", reducing("ScatterND"))
+def scatter_nd(editor: Editor, term: Term) -> Term:
+    return lower_coordinates(editor, term, term["data"], reduction=_kind(term), negative_ids="wrap")
 
 
 def is_identity(number: float | None, kind: str, dtype: DataType) -> bool:
     """Whether reducing `number` with any finite value gives that value."""
-    if number is None or kind not in _KINDS.values():
+    if number is None or kind not in KINDS.values():
         return False
     if kind in ("sum", "prod"):
         return number == (kind == "prod")
@@ -129,19 +153,21 @@ def _overwritten(editor: Editor, term: Term, outer: Reduction) -> tuple[Term, fl
         wins = inner.is_plain and is_identity(inner.data.fill, opposite, term.dtype)
         if wins and inner.base and inner.groups_like(outer):
             return inner.base, inner.data.fill
-    elif term.op.startswith("Scatter") and term.get("reduction", "none") == "none":
-        if term[2].fill is None or outer.negative_ids == "drop":
+    elif OVERWRITE.match(editor, term):
+        base, index, updates = term.inputs
+        if updates.fill is None or outer.negative_ids == "drop":
             return None
         if term.op == "ScatterND":
-            ids = editor.flatten(term[1]) if term[1].dims[1:] == (1,) else None
+            ids = editor.flatten(index) if index.dims[1:] == (1,) else None
         else:
-            ids = _row_ids(editor, term, 0) if term.axis(term.get("axis", 0)) == 0 else None
+            is_by_rows = axis_of(term) == 0 and index.dims[1:] == base.dims[1:]
+            ids = slice_ids(editor, term) if is_by_rows else None
         if ids is not None and ids.equals(outer.ids):
-            return term[0], term[2].fill
+            return base, updates.fill
     return None
 
 
-@rule("Two scatters for include_self=False", "ScatterReduce")
+@rule("Two scatters for include_self=False", op.ScatterReduce(...))
 def exclude_self(editor: Editor, term: Term) -> Term | None:
     """Resetting the rows that are about to get messages is the same as not counting them."""
     outer = Reduction.of(term)
@@ -153,35 +179,32 @@ def exclude_self(editor: Editor, term: Term) -> Term | None:
     return outer.emit(editor, base=base, include_self=False)
 
 
-bounded = variable()
+def least_of_all(kind: str, messages: Pattern) -> Pattern:
+    """The message that a max or min is least likely to pick, everywhere: PyG's legacy identity."""
+    weakest: Pattern = (op.ReduceMin if kind == "max" else op.ReduceMax)(messages, ...)
+    of_all = weakest.where(lambda t, _: len(t.reduced_axes()) == t["data"].rank)
+    return op.Expand(of_all | of_all + 0, ...)
 
 
-def _everywhere(extreme: Pattern) -> Pattern:
-    of_all = extreme.where(lambda t, _: len(t.reduced_axes()) == t[0].rank)
-    return op.Expand(of_all | of_all + 0, ANY)
-
-
-# The legacy exporter's stand-in for the identity of each reduction.
-WEAKEST = {"max": _everywhere(op.ReduceMin(bounded)), "min": _everywhere(op.ReduceMax(bounded))}
-
-
-@rule("Scatter of a bound that cannot win", "ScatterReduce")
+@rule("Scatter of a bound that cannot win", op.ScatterReduce(op.ScatterReduce(...), ...))
 def drop_bound(editor: Editor, term: Term) -> Term | None:
     """The least of all messages never beats the messages of a row."""
-    outer, inner = Reduction.of(term), Reduction.of(term[0])
-    if not (outer and inner and inner.base and inner.kind == outer.kind and outer.kind in WEAKEST):
+    outer, inner = Reduction.of(term), Reduction.of(term["base"])
+    if not (outer and inner and inner.kind == outer.kind and outer.kind in ("min", "max")):
         return None
     if not (inner.is_plain and outer.is_plain and inner.include_self and inner.groups_like(outer)):
         return None
-    match = WEAKEST[outer.kind].match(editor, inner.data)
-    return outer.emit(editor, base=inner.base) if match and match[bounded] is outer.data else None
+    is_bound = least_of_all(outer.kind, exactly(outer.data)).match(editor, inner.data)
+    return outer.emit(editor, base=inner.base) if is_bound else None
 
 
-@rule("Constant base of a scatter", "ScatterReduce")
+@rule("Constant base of a scatter", op.ScatterReduce(...))
 def drop_base(editor: Editor, term: Term) -> Term | None:
     """A base that equals what SegmentReduce gives an empty segment need not exist."""
     scatter = Reduction.of(term)
     if scatter is None or (fill := scatter.base.fill) is None or scatter.base.shape is None:
+        return None
+    if scatter.base.is_weight:
         return None
     if scatter.include_self and not is_identity(fill, scatter.kind, term.dtype):
         return None

@@ -6,64 +6,68 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-import onnx_ir as ir
-
-from ort_ext.rewrite.analysis.sizes import Size, is_below, product
+from ort_ext.rewrite.analysis.sizes import Size, is_below, product, stretches_to
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.rule import Rule, Stage
-from ort_ext.rewrite.rules.reduction import REDUCTIONS, Reduction
-from ort_ext.rewrite.rules.views import gathered_rows
+from ort_ext.rewrite.rule import Rule
+from ort_ext.rewrite.rules.reduction import REDUCTION, Reduction
+from ort_ext.rewrite.rules.views import gathered_rows, unstretched
+from ort_ext.rewrite.targets import Target
 
-TITLE = "Sort of edges that several reductions share"
-# What sorted ids save a reduction with rows of at least so many bytes, in sorts, as measured.
-_SAVINGS = {128: 1.0, 64: 0.25}
-_WORTHWHILE = 2
-_FEWEST_EDGES = 1024
+# A weight that is a product of more lookups than this is reordered as a whole.
+_DEEPEST_PRODUCT = 3
 
 
-def sorting_rules(terms: Iterable[Term]) -> dict[str, list[Rule]]:
+def sorting_rule(terms: Iterable[Term], target: Target) -> Rule | None:
     """A rule for those of `terms` that gain by it, if any do. No single term can tell."""
+    saving = functools.partial(_saving, target)
     groups: defaultdict[Hashable, list[Term]] = defaultdict(list)
     for term in terms:
-        if (reduction := Reduction.of(term)) and _can_sort(reduction) and _saving(term):
+        if (reduction := Reduction.of(term)) and _can_sort(reduction, target) and saving(term):
             edges = reduction.ids, reduction.indices, reduction.weights, reduction.negative_ids
             count = _count(reduction) or reduction.count
             groups[term.value.graph, count, *edges].append(term)
-    paying = (group for group in groups.values() if sum(map(_saving, group)) >= _WORTHWHILE)
+    paying = (group for group in groups.values() if sum(map(saving, group)) >= target.sorting_costs)
     chosen = {term.value for group in paying for term in group}
-    rule = Rule(TITLE, Stage.STREAMLINE, functools.partial(_sort, chosen))
-    return {op_type: [rule] for op_type in REDUCTIONS.split() if chosen}
+    pattern = REDUCTION.where(lambda term, _: term.value in chosen)
+    return Rule("Sort of edges that several reductions share", pattern, _sort) if chosen else None
 
 
 def _count(reduction: Reduction) -> tuple[Size, ...] | None:
     return reduction.base.dims[:1] if reduction.base else reduction.count.elements
 
 
+def _has_a_row_each(term: Term, reduction: Reduction) -> bool:
+    """If it has only one row after all, reading it in the sorted order fails, as the model did."""
+    return term.rank > 0 and term.dims[0] != 1 and stretches_to(term.dims[0], reduction.ids.dims[0])
+
+
 def _is_one_a_message(weights: Term, reduction: Reduction) -> bool:
-    return weights.dims[:1] == reduction.ids.dims and product(weights.dims[1:]) == 1
+    return _has_a_row_each(weights, reduction) and product(weights.dims[1:]) == 1
 
 
-def _can_sort(reduction: Reduction) -> bool:
+def _can_sort(reduction: Reduction, target: Target) -> bool:
     ids, weights = reduction.ids, reduction.weights
     if any(x and x.shape is None for x in (ids, weights, reduction.base, reduction.data)):
         return False
     # A Range counts up, and needs no sort.
-    if ids.op in ("Range", "SortSegments") or ids.rank != 1 or is_below(ids.dims[0], _FEWEST_EDGES):
+    if ids.op in ("Range", "SortSegments") or ids.rank != 1:
+        return False
+    if is_below(ids.dims[0], target.fewest_sorted_edges):
         return False
     if weights and not _is_one_a_message(weights, reduction):
         return False
-    return bool(reduction.indices) or reduction.data.dims[:1] == ids.dims
+    return bool(reduction.indices) or _has_a_row_each(reduction.data, reduction)
 
 
-def _saving(term: Term) -> float:
+def _saving(target: Target, term: Term) -> float:
     width = product(term.dims[1:]) if term.shape else None
     size = width * term.dtype.itemsize if isinstance(width, int) and term.dtype else 0
-    return next((saving for least, saving in _SAVINGS.items() if size >= least), 0)
+    return next((saving for least, saving in target.sorting_saves.items() if size >= least), 0)
 
 
-def _sort(chosen: set[ir.Value], editor: Editor, term: Term) -> Term | None:
-    if term.value not in chosen or (reduction := Reduction.of(term)) is None:
+def _sort(editor: Editor, term: Term) -> Term | None:
+    if (reduction := Reduction.of(term)) is None:
         return None
     count = editor.sizes(sizes) if (sizes := _count(reduction)) else reduction.count
 
@@ -86,22 +90,25 @@ def _sort(chosen: set[ir.Value], editor: Editor, term: Term) -> Term | None:
 
 
 def _looked_up_again(
-    editor: Editor, weights: Term, reduction: Reduction, ids: Term, indices: Term
+    editor: Editor, weights: Term, reduction: Reduction, ids: Term, indices: Term, depth: int = 0
 ) -> Term | None:
     """`weights` for the sorted `ids` and `indices`, if it is a product of lookups as in GCN."""
     if weights.shape == ():
         return weights
+    weights = unstretched(weights)
     weights = weights.reshaped_from or weights
     if weights.shape is None or not _is_one_a_message(weights, reduction):
         return None
-    if weights.op == "Mul":
-        left, right = (_looked_up_again(editor, x, reduction, ids, indices) for x in weights.inputs)
+    if weights.op == "Mul" and depth < _DEEPEST_PRODUCT:
+        left, right = (
+            _looked_up_again(editor, x, reduction, ids, indices, depth + 1) for x in weights.inputs
+        )
         return left and right and editor.op("Mul", left, right)
     table, positions = gathered_rows(editor, weights) or (ABSENT, ABSENT)
     if not table or table.rank != 1:
         return None
-    if positions is reduction.indices:
+    if positions is unstretched(reduction.indices):
         return editor.op("GatherElements", table, indices)
     # A negative id has been wrapped by the number of segments.
-    is_by_id = positions is reduction.ids and table.dims == _count(reduction)
+    is_by_id = positions is unstretched(reduction.ids) and table.dims == _count(reduction)
     return editor.op("GatherElements", table, ids) if is_by_id else None

@@ -2,23 +2,36 @@
 
 from __future__ import annotations
 
-import numpy as np
 from onnx_ir import DataType
 
+from ort_ext import lowering
 from ort_ext.rewrite.analysis.layout import permutation
 from ort_ext.rewrite.analysis.sizes import origins, product
 from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import ANY, op, reduction, variable
-from ort_ext.rewrite.rule import Stage, rule
+from ort_ext.rewrite.patterns import Match, Pattern, Variable, of_rank, op, reduction
+from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.reduction import Reduction
-from ort_ext.rewrite.rules.views import counting, gathered_rows
+from ort_ext.rewrite.rules.views import gathered_rows
+
+_LOOKUP = op.Gather(...) | op.GatherND(...) | op.GatherElements(...)
 
 
-@rule("Size read from where it arose", "Shape Size", Stage.STREAMLINE)
-def read_sizes_at_origin(editor: Editor, term: Term) -> Term | None:
+def _softmax_of_rows(x: Variable, rows: Variable, softmax: Variable) -> Pattern:
+    flat = rows.of(op.Flatten(x))
+    either = op.Softmax(flat, axis=-1) | op.LogSoftmax(flat, axis=-1) | op.Hardmax(flat, axis=-1)
+    return op.Reshape(softmax.of(either), op.Shape(x))
+
+
+@rule("Softmax along the last axis", _softmax_of_rows)
+def unflatten_softmax(editor: Editor, x: Term, rows: Term, softmax: Term) -> Term | None:
+    """The runtime's own fusions expect the plain form."""
+    return editor.op(softmax.op, x) if rows.get("axis") == x.rank - 1 else None
+
+
+@rule("Size read from where it arose", lambda measured: op.Shape(measured) | op.Size(measured))
+def read_sizes_at_origin(editor: Editor, term: Term, measured: Term) -> Term | None:
     """Otherwise a value that is no longer needed would be computed just to be measured."""
-    measured = term[0]
     if term.elements is None or not measured.op:
         return None
     if any(measured in origins(size) for size in term.elements):
@@ -26,73 +39,74 @@ def read_sizes_at_origin(editor: Editor, term: Term) -> Term | None:
     return editor.reshape(editor.sizes(term.elements), term.dims)
 
 
-mask = variable(ANY.where(lambda term, _: term.rank == 1 and term.dtype == DataType.BOOL))
-
-
 def _take(editor: Editor, table: Term, positions: Term, axis: int) -> Term | None:
     """A quicker way than Gather to take `positions` along `axis`, if there is one."""
-    match = op.NonZero(mask).match(editor, positions.reshaped_from or positions)
-    if match and positions.rank == 1 and match[mask].dims[0] == table.dims[axis]:
+    found = positions.reshaped_from or positions
+    mask = found[0]
+    is_masked = found.op == "NonZero" and mask.dtype == DataType.BOOL and positions.rank == 1
+    # Compress lacks bfloat16.
+    if is_masked and mask.shape == (table.dims[axis],) and table.dtype != DataType.BFLOAT16:
         if table.op == "Transpose":
             order = permutation(table)
-            kept = editor.op("Compress", table[0], match[mask], axis=order[axis])
+            kept = editor.op("Compress", table["data"], mask, axis=order[axis])
             return editor.op("Transpose", kept, perm=order)
-        return editor.op("Compress", table, match[mask], axis=axis)
+        return editor.op("Compress", table, mask, axis=axis)
     # Gather copies each element with a call of its own.
     if table.rank == 1 == positions.rank and table.elements is None:
         return editor.op("GatherElements", table, positions)
     return None
 
 
-@rule("Slow form of indexing", "Gather GatherND", Stage.STREAMLINE)
+@rule("Slow form of indexing", op.Gather(...) | op.GatherND(...))
 def quicker_indexing(editor: Editor, term: Term) -> Term | None:
     if term.shape is None or term.dtype not in FLOATS | EXACT:
         return None
     if term.op == "Gather":
-        return _take(editor, term[0], term[1], term[0].axis(term.get("axis", 0)))
+        return _take(editor, term["data"], term["indices"], term["data"].axis(term.get("axis")))
     found = gathered_rows(editor, term)
     return found and (_take(editor, *found, axis=0) or editor.op("Gather", *found))
 
 
-# Each limit is where the rule stopped paying in measurements.
-_NARROW_ROW = 8
-_MAX_HEADS = 16
-
-
-@rule("Sum of two lookups of narrow rows", "Add", Stage.STREAMLINE)
+@rule("Sum of two lookups of narrow rows", _LOOKUP + _LOOKUP)
 def add_lookups(editor: Editor, term: Term) -> Term | None:
     """`a[i] + b[j]`, as in attention scores, is two sums over segments of one message each."""
     left, right = (gathered_rows(editor, operand) for operand in term.inputs)
     if not (left and right) or term.dtype != DataType.FLOAT or term[0].dims != term[1].dims:
         return None
     width = product(term.dims[1:])
-    if term.rank < 2 or not isinstance(width, int) or width > _NARROW_ROW:
+    if term.rank < 2 or not isinstance(width, int) or width > editor.target.widest_summed_lookup:
         return None
     if term[0].static or term[1].static or not editor.is_private(term.inputs, term):
         return None
-    each = Reduction(left[0], counting(editor, term.dims[0]), "sum", "error", indices=left[1])
-    first = each.emit(editor, count=editor.sizes(term.dims[:1]))
-    return each.emit(editor, base=first, data=right[0], indices=right[1])
+    count = editor.sizes(term.dims[:1])
+    each = Reduction(left[0], lowering.counting(editor, count), "sum", "error", indices=left[1])
+    return each.emit(editor, base=each.emit(editor, count=count), data=right[0], indices=right[1])
 
 
-heads = variable(ANY.where(lambda term, _: term.rank == 3))
-directions = variable(ANY.where(lambda term, _: term.array is not None))
-HEADWISE_DOT = reduction("ReduceSum", heads * directions, axis=-1, keepdims=0)
+@rule(
+    "Dot product for each head",
+    lambda heads, directions: reduction(
+        "ReduceSum", heads.of(of_rank(3)) * directions, axis=-1, keepdims=0
+    ),
+)
+def headwise_dot(
+    editor: Editor, term: Term, match: Match, heads: Term, directions: Term
+) -> Term | None:
+    """One product in place of two passes and a stored tensor.
 
-
-@rule("Dot product for each head", "ReduceSum", Stage.STREAMLINE)
-def headwise_dot(editor: Editor, term: Term) -> Term | None:
-    """One pass by a block-diagonal matrix, in place of two and a stored product."""
-    match = HEADWISE_DOT.match(editor, term)
-    if match is None or term.dtype != DataType.FLOAT or not match.is_private(term):
+    Every head meets every direction, and only the diagonal is kept. So no head's infinity or NaN
+    reaches another, as it would through the zeros of a block-diagonal matrix.
+    """
+    rows, count, width = heads.dims
+    if term.dtype != DataType.FLOAT or not (isinstance(count, int) and isinstance(width, int)):
         return None
-    rows, count, width = match[heads].dims
-    if not (isinstance(count, int) and isinstance(width, int) and 0 < count <= _MAX_HEADS):
+    if not (
+        0 < count <= editor.target.most_heads_in_a_product and width and match.is_private(term)
+    ):
         return None
-    if match[directions].dims not in [(1, count, width), (count, width)] or not width:
+    if directions.shape not in [(1, count, width), (count, width)]:
         return None
-    blocks = np.eye(count)[:, None, :] * np.asarray(match[directions].array).reshape(
-        count, width, 1
-    )
-    matrix = editor.constant(blocks.reshape(count * width, count), term.dtype)
-    return editor.op("MatMul", editor.reshape(match[heads], [rows, count * width]), matrix)
+    matrix = editor.reshape(directions, [count, width])
+    products = editor.op("Gemm", editor.reshape(heads, [rows * count, width]), matrix, transB=1)
+    bounds = map(editor.constant, ([0], [count * count], [1], [count + 1]))
+    return editor.op("Slice", editor.reshape(products, [rows, count * count]), *bounds)

@@ -120,6 +120,12 @@ const char* cudaGetErrorString(cudaError_t status) {
   return status == cudaErrorMemoryAllocation ? "out of memory" : "invalid argument";
 }
 
+// A test may ask for a driver that is too old, or a card that the code was not built for.
+static bool has_fault(std::string_view part) {
+  const char* asked = std::getenv("ORT_EXT_EMULATED_FAULT");
+  return asked != nullptr && asked == part;
+}
+
 cudaError_t cudaDriverGetVersion(int* version) {
   *version = CUDART_VERSION;
   return cudaSuccess;
@@ -127,13 +133,16 @@ cudaError_t cudaDriverGetVersion(int* version) {
 
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = kStreamDevice + 1;
-  return cudaSuccess;
+  return has_fault("driver") ? cudaErrorInsufficientDriver : cudaSuccess;
 }
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) { return cudaSuccess; }
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) {
+  return has_fault("card") ? cudaErrorNoKernelImageForDevice : cudaSuccess;
+}
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   *properties = {};
   std::strcpy(properties->name, "emulated");
+  properties->major = 1;  // No code is built for this family, so the driver is asked.
   return cudaSuccess;
 }

@@ -14,7 +14,7 @@ SHARED = """
 """
 MEAN = f"""{SHARED}
     sums = ScatterElements<reduction = "add">(zeros, index, u)
-    n = Shape<end = 1>(x)  none = ConstantOfShape(n)  e = Shape(i)  ones = Expand(unit, e)
+    n = Shape<end = 1>(x)  none = ConstantOfShape(n)  e = Shape<end = 1>(u)  ones = Expand(unit, e)
     counts = ScatterElements<reduction = "add">(none, i, ones)
     clamped = Max(counts, least)  divisor = Unsqueeze(clamped, one)
     y = Div(sums, divisor)
@@ -79,6 +79,11 @@ def test_near_miss_of_a_mean(model):
     assert not has_mean(check(model, *SAMPLES)[0])
 
 
+def test_counts_of_ids_that_may_be_broadcast_are_not_a_mean():
+    model = mean(MEAN.replace("e = Shape<end = 1>(u)", "e = Shape(i)"))
+    assert not has_mean(check(model, *SAMPLES, SAMPLES[0] | {"i": np.array([1])})[0])
+
+
 def test_counts_that_divide_columns_are_not_a_mean():
     model = mean(MEAN.replace("Div(sums, divisor)", "Div(sums, clamped)"))
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 3
@@ -98,14 +103,15 @@ def test_softmax(epsilon):
     [
         softmax(lowest=0.0),
         softmax(epsilon=1e-3),
-        softmax(SOFTMAX.replace("Gather(padded, i)", "Gather(padded, j)"), epsilon=1.0),
-        softmax(SOFTMAX.replace("(zeros, index, powers)", "(zeros, index, u)"), epsilon=1.0),
+        softmax(SOFTMAX.replace("Gather(padded, i)", "Gather(padded, j)")),
+        softmax(SOFTMAX.replace("(zeros, index, powers)", "(zeros, index, u)")),
         softmax(SOFTMAX.replace("(zeros, index, powers)", "(x, index, powers)")),
         softmax(outputs="float[E, 3] y, float[E, 3] powers"),
     ],
 )
 def test_near_miss_of_a_softmax(model):
-    assert "SegmentSoftmax" not in check(model, *SAMPLES)[1].operators
+    # Every segment has a message in the first sample, so none of these divides by 0.
+    assert "SegmentSoftmax" not in check(model, SAMPLES[0])[1].operators
 
 
 def test_softmax_over_our_own_scatters():

@@ -1,0 +1,88 @@
+"""What an operator's schema says of its nodes: the names of inputs, and attributes' defaults."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+from onnx.defs import OpSchema
+
+from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
+
+# The rules and the analysis were written for the operators of these standard opsets. An older
+# model is raised first, and a newer one is left alone.
+OPSETS = range(13, 29)
+
+
+@dataclasses.dataclass(frozen=True)
+class Signature:
+    """One version of an operator.
+
+    `defaults` has each attribute of any version, with None where there is no default, so that a
+    rule reads every opset alike.
+    """
+
+    schema: OpSchema
+    positions: Mapping[str, int]
+    defaults: Mapping[str, Any]
+    kinds: Mapping[str, int]
+    required_inputs: tuple[int, ...]
+    required_attributes: frozenset[str]
+    input_counts: range
+    output_counts: range
+
+    def admits(self, node: ir.Node) -> bool:
+        """Whether `node` has the inputs, outputs and attributes that the schema asks for."""
+        inputs, attributes = node.inputs, node.attributes.data
+        return (
+            len(inputs) in self.input_counts
+            and len(node.outputs) in self.output_counts
+            and None not in map(inputs.__getitem__, self.required_inputs)
+            and self.required_attributes <= attributes.keys()
+            and all(self.kinds.get(name) == given.type for name, given in attributes.items())
+        )
+
+
+def _versions(op_type: str, opset: int, domain: str) -> Iterator[OpSchema]:
+    """From the one in force at `opset` back to the first."""
+    while onnx.defs.has(op_type, opset, domain):
+        yield (schema := onnx.defs.get_schema(op_type, opset, domain))
+        opset = schema.since_version - 1
+
+
+def _default(attribute: OpSchema.Attribute) -> Any:
+    stored = attribute.default_value
+    value = onnx.helper.get_attribute_value(stored) if stored.type else None
+    return value.decode() if isinstance(value, bytes) else value
+
+
+@functools.cache
+def find_signature(op_type: str, opset: int, domain: str = "") -> Signature | None:
+    if (schema := next(_versions(op_type, opset, domain), None)) is None:
+        return None
+    history = [*reversed([*_versions(op_type, OPSETS[-1], domain)]), schema]
+    is_single = [formal.option == OpSchema.FormalParameterOption.Single for formal in schema.inputs]
+    return Signature(
+        schema,
+        positions={x.name: at for version in history for at, x in enumerate(version.inputs)},
+        defaults={name: _default(a) for v in history for name, a in v.attributes.items()},
+        kinds={name: attribute.type.value for name, attribute in schema.attributes.items()},
+        required_inputs=tuple(at for at, single in enumerate(is_single) if single),
+        required_attributes=frozenset(name for name, a in schema.attributes.items() if a.required),
+        input_counts=range(schema.min_input, schema.max_input + 1),
+        output_counts=range(schema.min_output, schema.max_output + 1),
+    )
+
+
+def newest_signature(op_type: str) -> Signature:
+    """Of the standard operator with this name or, if there is none, of ours."""
+    signature = find_signature(op_type, OPSETS[-1])
+    if signature is None and op_type in SCHEMAS:
+        signature = find_signature(op_type, OPSET, DOMAIN)
+    if signature is None:
+        raise AttributeError(f"there is no operator {op_type}")
+    return signature

@@ -1,0 +1,112 @@
+"""All that the optimizer does, in order. Within a pass, the first rule that applies wins."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from ort_ext.rewrite.rule import Rule
+from ort_ext.rewrite.rules import (
+    absorb,
+    activations,
+    bags,
+    biases,
+    divisions,
+    faults,
+    interactions,
+    mends,
+    scatters,
+    sparsemax,
+    streamline,
+)
+from ort_ext.rewrite.sweep import Pass
+
+Mend = bool | Literal["all"]
+
+# 1. Normalize. normalize.py does most of that, and this undoes what it added needlessly.
+NORMALIZE = Pass("Normalizing", (streamline.unflatten_softmax,))
+
+# 2. Mend, while the exporters' nodes still stand as they wrote them.
+_CERTAIN_MENDS = (
+    mends.mean_that_overwrites,
+    mends.sum_that_overwrites,
+    mends.extreme_that_counts_the_base,
+    mends.maximum_of_empty_bag,
+    mends.choice_by_masks,
+)
+_DOUBTFUL_MENDS: dict[Mend, tuple[Rule, ...]] = {
+    False: (),
+    True: (mends.refuse_doubtful_sum,),
+    "all": (mends.assume_doubtful_sum,),
+}
+
+
+def mending(mend: Mend) -> Pass:
+    """With `mend` false, the pass only reports what it would do."""
+    if mend not in (False, True, "all"):
+        raise ValueError(f'mend is {mend!r}, but must be True, False or "all"')
+    return Pass("Mending", _CERTAIN_MENDS + _DOUBTFUL_MENDS[mend], is_literal=True, is_dry=not mend)
+
+
+FAULTS = (faults.frozen_number_of_rows, faults.padded_segments, faults.named_like_a_mean)
+FIND_FAULTS = Pass("Checking", (), marks=FAULTS)
+
+# 3. Recognize the subgraphs that our operators stand for.
+_RECOGNIZE = (
+    scatters.scatter_elements,
+    scatters.scatter_nd,
+    scatters.exclude_self,
+    scatters.drop_bound,
+    scatters.drop_base,
+    divisions.mean,
+    divisions.softmax,
+    bags.legacy_loop,
+    bags.default_loop,
+    interactions.whole_matrix,
+    interactions.triangle,
+    activations.lisht,
+    activations.tanh_shrink,
+    activations.softplus,
+    activations.guarded_softplus,
+    activations.mish,
+    activations.selu,
+    activations.elu,
+    activations.hard_shrink,
+    activations.soft_shrink,
+    activations.snake,
+    activations.snake_by_cosine,
+    sparsemax.sparsemax,
+)
+
+# The later passes would hide those patterns. They run only on a model that has one of these
+# operators, so that any other keeps its rounding.
+WORTH_FUSING = frozenset(
+    ["EmbeddingBag", "PairwiseDot", "ScatterReduce", "SegmentReduce", "SegmentSoftmax"]
+)
+RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, tidies_after=WORTH_FUSING)
+
+# 4. Algebra: the same value by a cheaper formula.
+_ALGEBRA = (
+    streamline.read_sizes_at_origin,
+    streamline.quicker_indexing,
+    streamline.headwise_dot,
+    absorb.drop_unit_weights,
+    absorb.absorb_factor,
+)
+
+# 5. Fuse neighbours into our operators. One step opens the way for another, so passes 3 to 5
+# repeat together until nothing changes.
+_FUSE = (
+    absorb.absorb_weights,
+    absorb.absorb_gather,
+    absorb.absorb_addend,
+    biases.bias_of_gemm,
+    biases.bias_or_residual,
+    biases.relu,
+    streamline.add_lookups,
+)
+FUSE = Pass("Fusing", _RECOGNIZE + _ALGEBRA + _FUSE, tidies=True)
+
+
+# 6. Group edges, once it is settled which reductions read them.
+def grouping(sort: Rule) -> Pass:
+    return Pass("Grouping edges", (sort,), tidies=True)

@@ -1,0 +1,63 @@
+"""Where a model will run, and what is worth doing there."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Literal
+
+TargetName = Literal["cpu", "cuda", "standard"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Target:
+    """Each limit is where a rule stopped paying in measurements on a CPU."""
+
+    runs_our_operators: bool = True
+
+    # A lone ScatterElements is quicker than ours if it moves fewer elements than these: of a
+    # vector, along a later axis, or in each slice of the earlier axes. So it is if it moves less
+    # than this share of its base along a later axis.
+    fewest_of_a_vector: int = 512
+    fewest_along_a_later_axis: int = 2048
+    fewest_in_a_slice: int = 16
+    sparsest_along_a_later_axis: int = 16
+
+    # The runtime merges these into a Gemm, which beats ours on fewer elements than this.
+    merged_into_gemm: Mapping[str, int] = dataclasses.field(
+        default_factory=lambda: {"Elu": 1024, "Selu": 1024, "Softplus": 128}
+    )
+    # Between two 2-D convolutions, the runtime runs Tanh and Mul in the layout that those use.
+    has_blocked_layout: bool = True
+
+    # PairwiseDot makes a whole matrix sooner than MatMul only with this many samples, and with
+    # this much width for each feature past the free ones.
+    fewest_samples: int = 8
+    width_per_feature: int = 4
+    free_features: int = 8
+
+    narrowest_bias: int = 16
+    fewest_biased_elements: int = 32 << 10
+    widest_summed_lookup: int = 8
+    most_heads_in_a_product: int = 16
+
+    # What sorted ids save a reduction with rows of at least so many bytes, counted in sorts.
+    sorting_saves: Mapping[int, float] = dataclasses.field(
+        default_factory=lambda: {128: 1.0, 64: 0.25}
+    )
+    sorting_costs: float = 2
+    fewest_sorted_edges: int = 1024
+
+
+TARGETS: dict[str, Target] = {
+    "cpu": Target(),
+    # The provider multiplies matrices in TF32, so no float32 arithmetic may become a MatMul.
+    "cuda": Target(has_blocked_layout=False, most_heads_in_a_product=0),
+    "standard": Target(runs_our_operators=False),
+}
+
+
+def find_target(name: str) -> Target:
+    if name not in TARGETS:
+        raise ValueError(f"target is {name!r}, but must be one of {', '.join(TARGETS)}")
+    return TARGETS[name]
