@@ -30,12 +30,16 @@ def get_library_path() -> str:
     return str(_distribution().locate_file("ort_ext/libort_ext.so"))
 
 
+def checked(options: onnxruntime.SessionOptions | None) -> onnxruntime.SessionOptions:
+    """Return `options`, or new ones for None."""
+    if not isinstance(options, onnxruntime.SessionOptions | None):
+        raise TypeError(f"options must be a SessionOptions, not {type(options).__name__}")
+    return onnxruntime.SessionOptions() if options is None else options
+
+
 def register(options: onnxruntime.SessionOptions | None = None) -> onnxruntime.SessionOptions:
     """Load our operators into `options`, or into new ones, and return them. Twice is harmless."""
-    if options is None:
-        options = onnxruntime.SessionOptions()
-    elif not isinstance(options, onnxruntime.SessionOptions):
-        raise TypeError(f"options must be a SessionOptions, not {type(options).__name__}")
+    options = checked(options)
     options.register_custom_ops_library(get_library_path())
     return options
 

@@ -31,9 +31,15 @@ def _runtime_offers_cuda() -> bool:
     return CUDA in onnxruntime.get_available_providers()
 
 
+@functools.cache
+def _is_installed(wheel: str, path: tuple[str, ...]) -> bool:
+    """Looking takes as long as loading a small model."""
+    return any(metadata.distributions(name=wheel, path=list(path)))
+
+
 def _gpu_wheel_is_overwritten() -> bool:
     """Both wheels install into one folder, and the last one wins."""
-    installed = any(metadata.distributions(name=_GPU_WHEEL))
+    installed = _is_installed(_GPU_WHEEL, tuple(sys.path))
     return installed and onnxruntime.package_name != _GPU_WHEEL and not _runtime_offers_cuda()
 
 

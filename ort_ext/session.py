@@ -14,7 +14,7 @@ import onnx_ir as ir
 import onnxruntime
 from onnxruntime.capi import onnxruntime_pybind11_state as runtime_errors
 
-from ort_ext.library import register
+from ort_ext.library import checked, register
 from ort_ext.options import reading_weights_from, replaced_initializers
 from ort_ext.providers import CPU, CUDA, default_providers
 from ort_ext.rewrite import files
@@ -68,6 +68,8 @@ def create_session(
         options = keywords.pop("sess_options", None)
     session = Session(model, options, optimize, target, mend, keywords)
     session.load(providers, keywords.pop("provider_options", None)).warn_of_faults()
+    if options is not None:
+        register(options)  # Only now if the model had no use for it, since it slows a load.
     return session
 
 
@@ -85,7 +87,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     ) -> None:
         self._source = files.lasting(model)
         self._may_replace_weights = options is not None
-        self._options = register(options)
+        self._options = checked(options)
         self._optimizes, self._target, self._mend, self._keywords = optimize, target, mend, keywords
 
     def set_providers(
@@ -117,14 +119,15 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
     def _load(self, optimizer: Optimizer) -> Report:
         source = self._source
         if files.is_runtime_format(source):
-            self._start(source, self._options)
+            self._start(source, register(self._options))
             return Report()
         skeleton = files.load_skeleton(source)
         is_openable = skeleton is not None and not isinstance(source, onnx.ModelProto)
         skeleton = skeleton or files.load(source).proto
         files.refuse_misspelt_attributes(skeleton)
         report, outline = Report(), Outline(skeleton) if self._optimizes else None
-        has_ours = any(files.our_nodes(skeleton))
+        if has_ours := any(files.our_nodes(skeleton)):
+            register(self._options)
         if outline is not None and (has_ours or optimizer.may_apply(outline)):
             if self._may_replace_weights:
                 names = (tensor.name for tensor in files.initializers(skeleton))
@@ -137,6 +140,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
                     raise
                 return optimizer.unread(error, outline)
             if (report := rewritten[0][1]).has_changes:
+                register(self._options)
                 self._start_loaded([rewritten.pop()[0]])
                 return report
             del rewritten

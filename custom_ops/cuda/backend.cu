@@ -77,12 +77,11 @@ std::string describe() {
     status = cudaGetDeviceProperties(&devices[i], i);
   }
   const auto architecture = [](int code) { return to_text(code / 10); };
-  return concat(
-      R"({"built": true, "architectures": )",
-      json::list(std::vector{__CUDA_ARCH_LIST__}, architecture), R"(, "driver": )", driver,
-      R"(, "devices": )", json::list(devices, describe_device), R"(, "fits_device": )",
-      json::boolean(can_run()), R"(, "error": )",
-      status == cudaSuccess ? "null" : json::quote(cudaGetErrorString(status)), "}");
+  return concat(R"({"built": true, "architectures": )",
+                json::list(std::vector{__CUDA_ARCH_LIST__}, architecture), R"(, "driver": )",
+                driver, R"(, "devices": )", json::list(devices, describe_device),
+                R"(, "fits_device": )", json::boolean(can_run()), R"(, "error": )",
+                status == cudaSuccess ? "null" : json::quote(cudaGetErrorString(status)), "}");
 }
 
 }  // namespace ort_ext::cuda

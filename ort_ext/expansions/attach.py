@@ -37,10 +37,11 @@ class Signature:
         return hashlib.sha256(repr((types, self.attributes)).encode()).hexdigest()[:12]
 
 
-def attach_functions(model: ir.Model) -> list[str]:
+def attach_functions(model: ir.Model, *, has_float64: bool = True) -> list[str]:
     """Makes `model` portable, in place, and returns notes for the user.
 
     Calling it again changes nothing. A node that cannot have a body is left as it is, with a note.
+    Without `has_float64`, no body computes in float64 unless its inputs do.
     """
     detach_functions(model)
     if not _our_nodes(model):
@@ -80,7 +81,7 @@ def attach_functions(model: ir.Model) -> list[str]:
             )
             notes.append(_needs_library(signature.op_type, reason))
             continue
-        function = _build(signature, opset)[0]
+        function = _build(signature, opset, has_float64)[0]
         model.functions[function.identifier()] = function
         raise_ir_version(model, IR_VERSION_WITH_OVERLOADS)
         for node in nodes:
@@ -192,10 +193,10 @@ def _formals(schema: Schema, count: int) -> list[ir.Value]:
     return [ir.Value(name=formal.name + f"_{i}" * formal.variadic) for i, formal in formals]
 
 
-def _build(signature: Signature, opset: int) -> tuple[ir.Function, int]:
+def _build(signature: Signature, opset: int, has_float64: bool = True) -> tuple[ir.Function, int]:
     """The function for `opset`, and the lowest opset in which it is valid."""
     schema = SCHEMAS[signature.op_type]
-    body = Body(opset)
+    body = Body(opset, has_float64)
     formals = _formals(schema, len(signature.input_types))
     inputs = [
         None if dtype is None else Expr(body, formal, dtype)

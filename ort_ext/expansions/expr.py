@@ -27,8 +27,8 @@ def require(condition: bool, reason: str) -> None:
 class Body:
     """The nodes of one function, and the lowest opset in which they can be written."""
 
-    def __init__(self, opset: int) -> None:
-        self.opset = opset
+    def __init__(self, opset: int, has_float64: bool = True) -> None:
+        self.opset, self.has_float64 = opset, has_float64
         self.needed_opset = LOWEST_OPSET
         self.tape = ir.tape.Tape()
         self._constants: dict[tuple[str, ir.DataType], Expr] = {}
@@ -152,6 +152,13 @@ def concat(*parts: Operand) -> Expr:
 def full(shape: Expr, value: float, dtype: ir.DataType) -> Expr:
     tensor = ir.tensor(np.array([value], dtype.numpy()))
     return op("ConstantOfShape", shape, dtype=dtype, value=tensor)
+
+
+def checked(x: Expr, is_bad: Expr) -> Expr:
+    """`x`, in a run that fails if any of `is_bad` is true."""
+    faults = concat([0], is_bad.cast(INT64).reshape([-1])).reduce("Sum", 0)
+    one = op("Reshape", x.body.constant([1], INT64), faults + 1)
+    return x * one.reshape([]).cast(x.dtype)
 
 
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:

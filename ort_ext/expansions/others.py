@@ -9,6 +9,7 @@ from ort_ext.expansions.expr import (
     FLOAT,
     INT64,
     Expr,
+    checked,
     clamp,
     concat,
     full,
@@ -85,6 +86,9 @@ def dequantize(codes: Expr, low: Expr, high: Expr) -> Expr:
 def quantized_add(x: Expr, y: Expr, *ranges: Expr, headroom_bits: int) -> tuple[Expr, ...]:
     require(2 <= headroom_bits <= 23, f"headroom_bits is {headroom_bits}, but must be in [2, 23]")
     min_x, max_x, min_y, max_y = (bound.cast(FLOAT).reshape([]) for bound in ranges)
+    is_good = (max_x > min_x) & (max_y > min_y) & (abs(min_x) < math.inf)
+    is_good &= (abs(max_x) < math.inf) & (abs(min_y) < math.inf) & (abs(max_y) < math.inf)
+    min_x = checked(min_x, ~is_good)
     reach = 2**headroom_bits * maximum(abs(minimum(min_x, min_y)), abs(maximum(max_x, max_y)))
     total = dequantize(x, min_x, max_x) + dequantize(y, min_y, max_y)
     z = round_half_away(total * ((2**32 - 1) / 2 / reach.cast(DOUBLE)))

@@ -4,7 +4,20 @@ import math
 
 import onnx_ir as ir
 
-from ort_ext.expansions.expr import INT64, Expr, concat, exp, full, isnan, op, require, where
+from ort_ext.expansions.expr import (
+    DOUBLE,
+    FLOAT,
+    INT64,
+    Expr,
+    checked,
+    concat,
+    exp,
+    full,
+    isnan,
+    op,
+    require,
+    where,
+)
 from ort_ext.expansions.registry import expansion
 
 # Each reduction's name in ScatterElements, and the opset that introduced it.
@@ -52,6 +65,9 @@ class Segments:
     def scatter(self, start: Expr, messages: Expr, reduction: str) -> Expr:
         name, opset = SCATTERS[reduction]
         start.body.needs_opset(opset)
+        if name == "add" and start.dtype == FLOAT and start.body.has_float64:
+            # One by one, a float32 sum would drift, and stop growing at 2^24 messages.
+            return self.scatter(start.cast(DOUBLE), messages.cast(DOUBLE), reduction).cast(FLOAT)
         # Not Expand, which the stock runtime drops when the rows are known to be empty.
         index = op("Tile", self.ids.reshape([-1, 1]), concat([1], messages.shape.slice([1])))
         rows = op("ScatterElements", with_spare_row(start), index, messages, reduction=name)
@@ -172,6 +188,9 @@ def embedding_bag(
     padding_idx: int | None,
 ) -> Expr:
     indices, offsets = indices.cast(INT64), offsets.cast(INT64)
+    offsets = checked(
+        offsets, concat(offsets.slice([0], [1]) > 0, offsets.slice([1]) < offsets.slice([0], [-1]))
+    )
     bags = offsets.shape - 1 if include_last_offset else offsets.shape
     # An entry's bag is the number of offsets at or before it, less one.
     starts = Segments(offsets, indices.shape + 1, "error").sizes().reshape([-1])

@@ -48,8 +48,11 @@ class Editor:
     def op(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
         """A standard operator."""
         result = self.terms[self._insert("", op_type, inputs, attributes)[0]]
-        reads_weight = any(term.is_weight for term in inputs) and op_type not in ("Shape", "Size")
-        if not (reads_weight and result.static and result.value in self._created):
+        # Exporters store a formula's numbers as initializers too.
+        weights = [x for x in inputs if x.is_weight and (x.shape or x.tensor is None)]
+        if op_type in ("Shape", "Size") or not (
+            weights and result.static and result.value in self._created
+        ):
             return result
         # The runtime would fold the stored weight, even where a host has replaced it. It does not
         # fold through our operators, so the smallest input passes through one.

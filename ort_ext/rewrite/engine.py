@@ -92,7 +92,8 @@ class Optimizer:
                 if report.has_changes:
                     report.notes += notes
                     _adopt(model, normal)
-            report.notes += attach_functions(model) if had_ours or report.has_changes else []
+            if had_ours or report.has_changes:
+                report.notes += attach_functions(model, has_float64=self._target.has_float64)
         if not had_ours and not self._target.runs_our_operators and report.has_changes:
             _inline_bodies(model)
         report.operators = _count_operators(model)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from types import EllipsisType
 from typing import Any
 
@@ -55,8 +55,8 @@ class Pattern:
 
     # The operators that can make a matching term, or None for any.
     roots: frozenset[str] | None = None
-    # The operators that every match contains.
-    needs: frozenset[str] = frozenset()
+    # A match contains all the operators of one of these sets.
+    needs: frozenset[frozenset[str]] = frozenset([frozenset()])
 
     def extend(self, term: Term, match: Match) -> Iterator[Match]:
         """Gives each way in which `term` extends a match."""
@@ -110,6 +110,10 @@ class Pattern:
 
 Operand = Pattern | float
 ANY = Pattern()
+
+
+def _simplest(needs: Set[frozenset[str]]) -> frozenset[frozenset[str]]:
+    return frozenset(each for each in needs if not any(other < each for other in needs))
 
 
 class _Wrapper(Pattern):
@@ -194,7 +198,7 @@ class _Either(Pattern):
     def __init__(self, first: Pattern, second: Pattern) -> None:
         self._choices = first, second
         self.roots = first.roots and second.roots and first.roots | second.roots
-        self.needs = first.needs & second.needs
+        self.needs = _simplest(first.needs | second.needs)
 
     def extend(self, term: Term, match: Match) -> Iterator[Match]:
         for choice in self._choices:
@@ -236,7 +240,9 @@ class _Operation(Pattern):
         self._operands = [as_pattern(x) for x in operands if not isinstance(x, EllipsisType)]
         self._is_open = len(self._operands) < len(operands)
         self.roots = frozenset([op_type])
-        self.needs = self.roots.union(*(operand.needs for operand in self._operands))
+        self.needs = frozenset([self.roots])
+        for operand in self._operands:
+            self.needs = _simplest({own | other for own in self.needs for other in operand.needs})
 
     def extend(self, term: Term, match: Match) -> Iterator[Match]:
         if term.op != self._op or any(term.get(k) != v for k, v in self._attributes.items()):

@@ -45,7 +45,7 @@ class Rule:
 
     def may_apply(self, outline: Outline) -> bool:
         """False if a glance at the model's nodes shows that the pattern is not there."""
-        return self.pattern.needs <= outline.operators and any(
+        return any(map(outline.operators.issuperset, self.pattern.needs)) and any(
             next(self.pattern.resemblances(sketch, {}), None) is not None
             for root in self.roots
             for sketch in outline.made_by(root)

@@ -14,6 +14,7 @@ class Target:
     """Each limit is where a rule stopped paying in measurements on a CPU."""
 
     runs_our_operators: bool = True
+    has_float64: bool = True
 
     # A lone ScatterElements is quicker than ours if it moves fewer elements than these: of a
     # vector, along a later axis, or in each slice of the earlier axes. So it is if it moves less
@@ -53,7 +54,7 @@ TARGETS: dict[str, Target] = {
     "cpu": Target(),
     # The provider multiplies matrices in TF32, so no float32 arithmetic may become a MatMul.
     "cuda": Target(has_blocked_layout=False, most_heads_in_a_product=0),
-    "standard": Target(runs_our_operators=False),
+    "standard": Target(runs_our_operators=False, has_float64=False),
 }
 
 

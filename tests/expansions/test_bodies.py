@@ -249,3 +249,22 @@ def test_a_bad_id_is_still_an_error(ids, count, negative_ids):
     for op, data in [("SegmentReduce", [np.ones(2, np.float32)]), ("SortSegments", [])]:
         with pytest.raises(RUNTIME_ERRORS, match="out of data bounds"):
             run_body(op, *data, *inputs, negative_ids=negative_ids)
+
+
+def test_long_sum_does_not_drift():
+    data = np.full(1_000_000, 0.1, np.float32)
+    (total,) = run_body("SegmentReduce", data, np.zeros(len(data), np.int32))
+    np.testing.assert_allclose(total, 100_000, rtol=1e-6)
+
+
+@pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1]])
+def test_bad_offsets_are_refused(offsets):
+    with pytest.raises(RUNTIME_ERRORS, match="Reshape"):
+        run_body("EmbeddingBag", np.ones((3, 2), np.float32), [0, 1, 2], offsets)
+
+
+@pytest.mark.parametrize("high", [0, -1, np.inf, np.nan])
+def test_bad_quantization_range_is_refused(high):
+    codes = np.ones(2, np.uint8)
+    with pytest.raises(RUNTIME_ERRORS, match="Reshape"):
+        run_body("QuantizedAdd", codes, codes, *np.float32([0, 1, 0, high]))

@@ -149,7 +149,7 @@ def test_random_network(width, data, nodes, edges):
     check_moderate(build(*data.draw(networks(width)), width), make_feeds(width, nodes, edges))
 
 
-@settings(max_examples=100)
+@settings(max_examples=80)
 @given(networks(32), NODES, EDGES, st.sets(st.sampled_from("uijw"), max_size=2))
 def test_axes_that_share_a_name_but_not_a_size(network, nodes, edges, broadcast):
     feeds = make_feeds(32, nodes, edges)

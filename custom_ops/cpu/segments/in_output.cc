@@ -93,8 +93,7 @@ class OutputReducer {
     const int64_t segments = plan_.segments.count, width = plan_.messages.width;
     // A large base would swallow small messages that were added to it one by one.
     const bool adds_base_last = kIsFloatSum<T, Reducer> && plan_.base;
-    const int64_t elements =
-        (segments + plan_.messages.count) * width / 8 + plan_.messages.count;
+    const int64_t elements = (segments + plan_.messages.count) * width / 8 + plan_.messages.count;
     const int64_t slices = std::clamp<int64_t>(elements / kTaskElements, 1, kMaxSlices);
     std::atomic<bool> taken[kMaxSlices] = {};
     run_checked(context, plan_, slices, [&](int64_t first) {
@@ -110,7 +109,8 @@ class OutputReducer {
       if (end == first) return true;
       if (!(end - first == slices ? add_all() : add_own(start(first), start(end)))) return false;
       if (const int64_t at = start(first) * width; adds_base_last) {
-        combine_into<Reducer>(out_ + at, static_cast<const T*>(plan_.base) + at, start(end) * width - at);
+        combine_into<Reducer>(out_ + at, static_cast<const T*>(plan_.base) + at,
+                              start(end) * width - at);
       }
       return true;
     });

@@ -14,8 +14,9 @@ void multiply_by(const Messages& messages, const Block& block, int i, Columns co
                  Compute<T>* totals) {
   using V = VectorOf<T>;
   const T* row = static_cast<const T*>(block.data) + block.rows.values[i] * messages.width;
-  const T* weights = offset_by(static_cast<const T*>(block.weights),
-                               block.weight_rows.values[i] * messages.weights_per_message * sizeof(T));
+  const T* weights =
+      offset_by(static_cast<const T*>(block.weights),
+                block.weight_rows.values[i] * messages.weights_per_message * sizeof(T));
   const int64_t head = messages.weighted ? messages.columns_per_weight : 1;
   const int64_t end = columns.begin + columns.count;
   for (int64_t at = columns.begin, next; at < end; at = next) {

@@ -70,7 +70,7 @@ def find_signature(op_type: str, opset: int, domain: str = "") -> Signature | No
         schema,
         positions={x.name: at for version in history for at, x in enumerate(version.inputs)},
         defaults={name: _default(a) for v in history for name, a in v.attributes.items()},
-        kinds={name: attribute.type.value for name, attribute in schema.attributes.items()},
+        kinds={name: int(a.type) for name, a in schema.attributes.items()},  # type: ignore[call-overload]
         required_inputs=tuple(at for at, single in enumerate(is_single) if single),
         required_attributes=frozenset(name for name, a in schema.attributes.items() if a.required),
         input_counts=range(schema.min_input, schema.max_input + 1),
