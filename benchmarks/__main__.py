@@ -3,13 +3,14 @@
 import argparse
 import json
 import multiprocessing
+import os
 from pathlib import Path
 
 from benchmarks import peers, report
 from benchmarks.harness import Result, Settings
 from benchmarks.worker import run_suite
 
-SUITES = ("segments", "activations", "others", "models", "startup")
+SUITES = ("zoo", "models", "segments", "activations", "others", "startup")
 
 
 def _arguments() -> argparse.Namespace:
@@ -32,6 +33,8 @@ def main() -> None:
     arguments.output.mkdir(parents=True, exist_ok=True)
     log = arguments.output / "results.jsonl"
     log.open("a" if arguments.append else "w").close()
+    # PyTorch then reuses freed memory, as ONNX Runtime's arena does.
+    os.environ.update(MALLOC_MMAP_MAX_="0", MALLOC_TRIM_THRESHOLD_=str(8 << 30))
     # A process for each, since TensorFlow and JAX fix their thread counts when they start.
     for threads in arguments.threads:
         settings = Settings(threads, arguments.quick, frozenset(arguments.peers))

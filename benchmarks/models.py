@@ -41,7 +41,7 @@ def _openvino(model: onnx.ModelProto, feeds: Feeds, settings: Settings) -> Run:
     return lambda: request.infer(feeds, share_inputs=True, share_outputs=True)[0]
 
 
-def _contest(
+def contest(
     model: onnx.ModelProto,
     feeds: Feeds,
     settings: Settings,
@@ -55,7 +55,7 @@ def _contest(
     return Contest(_ours(model, feeds, settings), {**runtimes, **peers}, goal=goal, budget=SECONDS)
 
 
-def _eager(module: Callable[..., Any], *tensors: Any) -> Run:
+def eager(module: Callable[..., Any], *tensors: Any) -> Run:
     import torch
 
     return functools.partial(torch.no_grad()(module), *tensors)
@@ -65,7 +65,7 @@ def _compiled(module: Any, *tensors: Any) -> Run:
     import torch
 
     torch.compiler.reset()
-    return _eager(torch.compile(module), *tensors)
+    return eager(torch.compile(module), *tensors)
 
 
 def graph_feeds(nodes: int, edges: int, pooled: bool = False) -> dict[str, Array]:
@@ -84,11 +84,11 @@ def _graph_network(settings: Settings, layer: str, depth: int, pooled: bool = Fa
     model = networks.export_graph_network(module, graph_feeds(50, 130, pooled))
     feeds = graph_feeds(NODES, EDGES, pooled)
     x, edges, *batch = map(torch.from_numpy, feeds.values())
-    peers = {"PyG (eager)": lambda: _eager(module, x, edges, *batch)}
+    peers = {"PyG (eager)": lambda: eager(module, x, edges, *batch)}
     if depth > 1:
-        peers["PyG (CSR)"] = lambda: _eager(module, x, networks.to_csr(layer, edges, NODES))
+        peers["PyG (CSR)"] = lambda: eager(module, x, networks.to_csr(layer, edges, NODES))
         peers["torch.compile"] = lambda: _compiled(module, x, edges)
-    return _contest(model, feeds, settings, peers)
+    return contest(model, feeds, settings, peers)
 
 
 def _recommender(settings: Settings) -> Contest:
@@ -101,7 +101,7 @@ def _recommender(settings: Settings) -> Contest:
     feeds = module.make_feeds(BAGS)
     tensors = list(map(torch.from_numpy, feeds.values()))
     peers = {
-        "torch": lambda: _eager(module, *tensors),
+        "torch": lambda: eager(module, *tensors),
         "torch.compile": lambda: _compiled(module, *tensors),
     }
     # The stock runtime takes seconds for each of the exported loops, and OpenVINO cannot run them.
@@ -117,12 +117,12 @@ def _interaction(settings: Settings, width: int) -> Contest:
 
     module = networks.Interaction()
     feeds = {f"x{i}": make_array((SAMPLES, width), seed=i) for i in range(module.FEATURES)}
-    peers = {"torch": lambda: _eager(module, *map(torch.from_numpy, feeds.values()))}
-    return _contest(networks.export_interaction(module, feeds), feeds, settings, peers)
+    peers = {"torch": lambda: eager(module, *map(torch.from_numpy, feeds.values()))}
+    return contest(networks.export_interaction(module, feeds), feeds, settings, peers)
 
 
 def _demo(settings: Settings) -> Contest:
-    return _contest(demo.build_model(), demo.build_inputs(NODES, EDGES), settings, {})
+    return contest(demo.build_model(), demo.build_inputs(NODES, EDGES), settings, {})
 
 
 def _pretrained(settings: Settings, repository: str, feeds: Feeds, goal: float) -> Contest:

@@ -1,6 +1,5 @@
 """The PyTorch models that the benchmarks export. Needs torch and PyG."""
 
-import itertools
 import logging
 import warnings
 from collections.abc import Mapping
@@ -13,21 +12,15 @@ import torch_geometric
 from torch import Tensor, nn
 
 from benchmarks.runtime import Array, make_array
+from benchmarks.zoo_models import Workload, mlp
 
 FEATURES = 64
-
-
-def _mlp(*widths: int) -> nn.Sequential:
-    layers: list[nn.Module] = []
-    for inputs, outputs in itertools.pairwise(widths):
-        layers += [nn.Linear(inputs, outputs), nn.ReLU()]
-    return nn.Sequential(*layers[:-1])
 
 
 _LAYERS = {
     "GCN": lambda: torch_geometric.nn.GCNConv(FEATURES, FEATURES),
     "GraphSAGE": lambda: torch_geometric.nn.SAGEConv(FEATURES, FEATURES),
-    "GIN": lambda: torch_geometric.nn.GINConv(_mlp(FEATURES, FEATURES, FEATURES)),
+    "GIN": lambda: torch_geometric.nn.GINConv(mlp(FEATURES, FEATURES, FEATURES)),
     # The default exporter cannot export its self loops.
     "GAT": lambda: torch_geometric.nn.GATConv(FEATURES, FEATURES // 4, 4, add_self_loops=False),
 }
@@ -68,8 +61,8 @@ class Recommender(nn.Module):
         torch.manual_seed(0)
         bags = (nn.EmbeddingBag(self.ROWS, self.WIDTH, mode="sum") for _ in range(self.TABLES))
         self.bags = nn.ModuleList(bags)
-        self.bottom = _mlp(self.DENSE, 64, self.WIDTH)
-        self.top = _mlp(self.WIDTH + (self.TABLES + 1) ** 2, 64, 1)
+        self.bottom = mlp(self.DENSE, 64, self.WIDTH)
+        self.top = mlp(self.WIDTH + (self.TABLES + 1) ** 2, 64, 1)
         self.eval()
 
     def forward(self, dense: Tensor, indices: Tensor, offsets: Tensor) -> Tensor:
@@ -129,6 +122,16 @@ def export_graph_network(module: GraphNetwork, example: Mapping[str, Array]) -> 
 def export_recommender(module: Recommender) -> onnx.ModelProto:
     bags, entries = torch.export.dims("bags", "entries")
     return _export(module, module.make_feeds(7), [{0: bags}, {1: entries}, {1: bags}])
+
+
+def export_workload(workload: Workload) -> onnx.ModelProto:
+    """An axis is dynamic if the example and the timed input differ in it."""
+    sizes = [
+        {axis: torch.export.Dim.DYNAMIC for axis in range(a.ndim) if a.size(axis) != b.size(axis)}
+        for a, b in zip(workload.example, workload.timed, strict=True)
+    ]
+    example = {f"input{at}": x.numpy() for at, x in enumerate(workload.example)}
+    return _export(workload.module, example, sizes)
 
 
 def export_interaction(module: Interaction, example: Mapping[str, Array]) -> onnx.ModelProto:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
 import onnx
 
 # On import it indexes every schema by bare name, and would refuse a second Relu if ours came first.
@@ -26,7 +27,7 @@ class Parameter:
     optional: bool = False
     scalar: bool = False
     variadic: bool = False
-    """Whether it is a last input that may be given any number of times."""
+    """Whether it is a last input or output that may be given any number of times."""
     has_own_type: bool = False
     """Whether it always has the type of input 0."""
 
@@ -34,7 +35,7 @@ class Parameter:
 @dataclass(frozen=True)
 class Attribute:
     name: str
-    kind: Literal["float", "int", "choice"]
+    kind: Literal["float", "int", "choice", "text"]
     default: float | int | str | None
     required: bool
     choices: tuple[str, ...]
@@ -55,8 +56,11 @@ class Schema:
         last = self.inputs[-1]
         return self.inputs + (last,) * (given - len(self.inputs)) * last.variadic
 
-    def output_types(self, own_type: int) -> list[int]:
-        return [output.types[self.types.index(own_type)] for output in self.outputs]
+    def outputs_for(self, given: int) -> tuple[Parameter, ...]:
+        return self.outputs * given if self.outputs[-1].variadic else self.outputs
+
+    def output_types(self, own_type: int, given: int = 1) -> list[int]:
+        return [output.types[self.types.index(own_type)] for output in self.outputs_for(given)]
 
 
 def _parse(entry: dict[str, Any]) -> Schema:
@@ -74,6 +78,43 @@ def _parse(entry: dict[str, Any]) -> Schema:
         tuple(parameter(fields, tuple(fields["types"]) == own) for fields in entry["outputs"]),
         tuple(Attribute(**{**a, "choices": tuple(a["choices"])}) for a in entry["attributes"]),
     )
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step of row programs. An element-wise one has the name of its ONNX operator."""
+
+    name: str
+    operands: str
+    """A letter for each."""
+    numbers: Sequence[str]
+    is_elementwise: bool
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A line of a row program."""
+
+    step: str
+    operands: Sequence[int]
+    """Earlier statements."""
+    numbers: tuple[float, ...]
+    width: int
+    is_input: bool
+    is_output: bool
+
+
+def parse_program(program: str) -> list[Statement]:
+    """Reads a row program as the kernel does. Raises ValueError with the kernel's message."""
+    text = program.encode(errors="replace")
+    try:
+        entries = library.call("OrtExtParseProgram", text, ctypes.c_size_t(len(text)))["statements"]
+    except RuntimeError as error:
+        raise ValueError(str(error).removeprefix("ort-ext: ")) from None
+    return [
+        Statement(**entry | {"numbers": tuple(np.array(entry["numbers"], np.int64).view(float).tolist())})
+        for entry in entries
+    ]
 
 
 # Shape rules take sizes as integers: -1 if unknown, and lower for a named dimension.
@@ -104,7 +145,7 @@ def infer_shapes(
         return names.setdefault(size, _UNKNOWN - 1 - len(names))
 
     count = len(schema.inputs_for(len(inputs)))
-    numbers = [count]
+    numbers, text = [count], b""
     for given in [*inputs, *[None] * count][:count]:
         numbers += [given is not None, encode(given and given.count)]
         shape = None if given is None else given.shape
@@ -113,10 +154,16 @@ def infer_shapes(
         value = attributes.get(attribute.name)
         if attribute.kind == "choice":
             value = attribute.choices.index(value) if value in attribute.choices else None
+        if attribute.kind == "text":
+            text = value.encode(errors="replace") if isinstance(value, str) else b""
+            value = len(text)
         if attribute.kind != "float":
             numbers += [True, value] if isinstance(value, int) else [False, 0]
     array = (ctypes.c_int64 * len(numbers))(*numbers)
-    shapes = library.call("OrtExtInferShapes", schema.name.encode(), array)["shapes"]
+    try:
+        shapes = library.call("OrtExtInferShapes", schema.name.encode(), array, text)["shapes"]
+    except RuntimeError:  # The kernel will name the fault in the program.
+        return []
     sizes = {code: name for name, code in names.items()} | {_UNKNOWN: None}
     return [shape and [sizes.get(size, size) for size in shape] for shape in shapes]
 
@@ -147,18 +194,20 @@ def _infer(schema: Schema, node: InferenceContext) -> None:
         return
     parameters = enumerate(schema.inputs_for(node.get_num_inputs()))
     attributes = {
-        attribute.name: given.s.decode(errors="replace") if attribute.choices else given.i
+        attribute.name: given.s.decode(errors="replace") if given.s else given.i
         for attribute in schema.attributes
         if (given := node.get_attribute(attribute.name)) is not None
     }
     shapes = infer_shapes(schema, [_static_input(node, *each) for each in parameters], attributes)
-    for index, element_type in enumerate(schema.output_types(own_type)[: node.get_num_outputs()]):
-        node.set_output_type(index, onnx.helper.make_tensor_type_proto(element_type, shapes[index]))
+    count = node.get_num_outputs()
+    for index, element_type in enumerate(schema.output_types(own_type, count)[:count]):
+        shape = shapes[index] if index < len(shapes) else None
+        node.set_output_type(index, onnx.helper.make_tensor_type_proto(element_type, shape))
 
 
 def _onnx_attribute(attribute: Attribute) -> OpSchema.Attribute:
     kinds = OpSchema.AttrType
-    kind = {"float": kinds.FLOAT, "int": kinds.INT, "choice": kinds.STRING}[attribute.kind]
+    kind = {"float": kinds.FLOAT, "int": kinds.INT}.get(attribute.kind, kinds.STRING)
     if attribute.default is None:
         return OpSchema.Attribute(attribute.name, kind, required=attribute.required)
     default = float(attribute.default) if attribute.kind == "float" else attribute.default
@@ -173,9 +222,14 @@ def _register(schema: Schema) -> None:
         names = (onnx.TensorProto.DataType.Name(t).lower() for t in dict.fromkeys(parameter.types))
         constraints[variable] = [f"tensor({name})" for name in names]
         options = OpSchema.FormalParameterOption
-        required = options.Variadic if parameter.variadic else options.Single
-        option = options.Optional if parameter.optional else required
-        return OpSchema.FormalParameter(parameter.name, variable, param_option=option)
+        single = options.Optional if parameter.optional else options.Single
+        return OpSchema.FormalParameter(
+            parameter.name,
+            variable,
+            param_option=options.Variadic if parameter.variadic else single,
+            is_homogeneous=parameter.has_own_type or not parameter.variadic,
+            min_arity=int(not parameter.optional),
+        )
 
     registered = OpSchema(
         schema.name,
@@ -197,6 +251,7 @@ _exported = library.call("OrtExtSchemas")
 DOMAIN: str = _exported["domain"]
 OPSET: int = _exported["opset"]
 SCHEMAS: dict[str, Schema] = {entry["name"]: _parse(entry) for entry in _exported["schemas"]}
+STEPS: dict[str, Step] = {entry["name"]: Step(**entry) for entry in _exported["steps"]}
 
 for _schema in SCHEMAS.values():
     _register(_schema)

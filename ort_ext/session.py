@@ -30,11 +30,13 @@ Providers = Sequence[str | tuple[str, dict[str, Any]]]
 ProviderOptions = Sequence[dict[Any, Any]]
 
 UNREGISTERED = re.compile(r"(?P<domain>[\w.]+):(?P<operator>\w+)\S* is not a registered")
+# The runtime has no exception of its own for these.
+_BAD_GRAPH = re.compile(r"(Type|ShapeInference|TypeInference) ?Error|[Ii]nvalid (model|tensor)")
 _EXTENSIONS = ("ai.onnx.contrib", "com.microsoft.extensions")
 
 
 def create_session(
-    model: files.ModelSource,
+    model: files.ModelSource | None = None,
     options: onnxruntime.SessionOptions | None = None,
     providers: Providers | None = None,
     optimize: bool = True,
@@ -64,6 +66,8 @@ def create_session(
     """
     if not isinstance(optimize, int):
         raise TypeError("the fourth argument is optimize; pass provider_options by name")
+    if model is None:
+        model = keywords.pop("path_or_bytes", None)
     if options is None:
         options = keywords.pop("sess_options", None)
     session = Session(model, options, optimize, target, mend, keywords)
@@ -112,7 +116,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
             if not files.is_runtime_format(self._source):
                 to_ir(files.load(self._source))  # This names the damage, if there is any.
             damage = runtime_errors.InvalidProtobuf, runtime_errors.InvalidGraph, UnicodeDecodeError
-            if isinstance(error, damage):
+            if isinstance(error, damage) or _BAD_GRAPH.search(str(error)):
                 raise ModelError(f"the model is not valid ONNX: {error}") from error
             raise
 

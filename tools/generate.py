@@ -21,7 +21,7 @@ def builder_name(schema: Schema) -> str:
 
 def _keyword(attribute: Attribute) -> str:
     choices = ", ".join(f'"{choice}"' for choice in attribute.choices)
-    annotation = f"Literal[{choices}]" if choices else attribute.kind
+    annotation = f"Literal[{choices}]" if choices else attribute.kind.replace("text", "str")
     if attribute.required:
         return f"{attribute.name}: {annotation}"
     if attribute.default is None:
@@ -40,11 +40,11 @@ def _builder(schema: Schema) -> str:
     attributes = [attribute.name for attribute in schema.attributes]
     inputs = [f"{p.name}_input" if p.name in attributes else p.name for p in schema.inputs]
     outputs = [output.name for output in schema.outputs]
-    required = sum(not parameter.optional for parameter in schema.inputs)
+    required = sum(not parameter.optional or parameter.variadic for parameter in schema.inputs)
     kinds = ["Sequence[str]" if parameter.variadic else "str" for parameter in schema.inputs]
     parameters = [
         *(f"{name}: {kind}" for name, kind in zip(inputs[:required], kinds, strict=False)),
-        *(f"{name}: str" for name in outputs),
+        *(f"{p.name}: {'Sequence[str]' if p.variadic else 'str'}" for p in schema.outputs),
         "*",
         *(f"{name}: str | None = None" for name in inputs[required:]),
         *map(_keyword, schema.attributes),
@@ -93,7 +93,7 @@ def _types(schema: Schema) -> str:
 def _row(schema: Schema) -> str:
     def names(parameters: tuple[Parameter, ...]) -> str:
         return ", ".join(
-            f"[{p.name}]" if p.optional else p.name + "..." * p.variadic for p in parameters
+            ("[{}]" if p.optional else "{}").format(p.name + "..." * p.variadic) for p in parameters
         )
 
     def attribute(a: Attribute) -> str:

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,12 +13,35 @@
 
 namespace ort_ext {
 
+// What a kernel keeps for one node from run to run. Any number of runs may read it at once.
+struct NodeState {
+  virtual ~NodeState() = default;
+};
+
+// A node, as it is known when the session is made.
+struct NodeInfo {
+  DType type;
+  const Attributes& attributes;
+  std::vector<bool> constant_inputs;
+
+  // Whether the input is an initializer that no run can override.
+  bool is_constant(size_t input) const { return input < constant_inputs.size() && constant_inputs[input]; }
+};
+
 // One run of one node. There is an input for each in the schema, and its type has been checked.
 class Context {
  public:
   const Tensor& input(size_t index) const { return inputs_[index]; }
   std::span<const Tensor> inputs() const { return inputs_; }
   const Attributes& attributes() const { return attributes_; }
+
+  // What the kernel's `prepare` made.
+  template <class State>
+  const State& state() const {
+    return static_cast<const State&>(*state_);
+  }
+
+  virtual size_t output_count() const = 0;
 
   // Allocates an output in the provider's memory. Call it once for each.
   virtual void* output(size_t index, const Shape& shape) = 0;
@@ -56,8 +80,8 @@ class Context {
   virtual void* stream() = 0;
 
  protected:
-  Context(std::vector<Tensor> inputs, const Attributes& attributes)
-      : inputs_(std::move(inputs)), attributes_(attributes) {}
+  Context(std::vector<Tensor> inputs, const Attributes& attributes, const NodeState* state = nullptr)
+      : inputs_(std::move(inputs)), attributes_(attributes), state_(state) {}
   ~Context() = default;
 
   virtual void* allocate(size_t bytes) = 0;
@@ -66,12 +90,14 @@ class Context {
  private:
   std::vector<Tensor> inputs_;
   const Attributes& attributes_;
+  const NodeState* state_;
 };
 
 // Serves every type of its operator.
 struct Kernel {
   std::string op;
   void (*run)(Context&);
+  std::unique_ptr<NodeState> (*prepare)(const NodeInfo&) = nullptr;
 };
 
 struct Backend {

@@ -4,6 +4,12 @@
 
 namespace ort_ext {
 
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::ranges::replace_if(result, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
+  return result;
+}
+
 std::string to_text(float value) {
   char text[32];
   return {text, std::to_chars(text, text + sizeof(text), value).ptr};

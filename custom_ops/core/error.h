@@ -17,6 +17,9 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+// Python could not decode a message that holds arbitrary bytes.
+std::string printable(std::string_view text);
+
 inline std::string to_text(std::string_view text) { return std::string(text); }
 inline std::string to_text(DType type) { return std::string(name_of(type)); }
 std::string to_text(float value);

@@ -22,22 +22,23 @@ struct Input {
   std::vector<DType> types = {};  // Empty for the operator's own type, which input 0 always has.
   bool optional = false;
   bool scalar = false;    // Shape [] or [1], and in host memory for every provider.
-  bool variadic = false;  // The last input may be given any number of times, but at least once.
+  bool variadic = false;  // The last input may be given any number of times.
 };
 
 struct Output {
   std::string_view name;
   DType type = DType::kUndefined;  // Undefined for the operator's own type.
   bool integers_give_float32 = false;
+  bool variadic = false;  // The only output may be given any number of times, but at least once.
 
   DType type_for(DType own) const;
 };
 
 // A choice is held as its position among the attribute's choices.
-using AttributeValue = std::variant<std::monostate, float, int64_t>;
+using AttributeValue = std::variant<std::monostate, float, int64_t, std::string>;
 
 struct Attribute {
-  enum class Kind { kFloat, kInt, kChoice };
+  enum class Kind { kFloat, kInt, kChoice, kText };
 
   std::string_view name;
   Kind kind;
@@ -72,6 +73,7 @@ struct Attributes {
   bool has(std::string_view name) const { return find(name).index() != 0; }
   float real(std::string_view name) const { return std::get<float>(find(name)); }
   int64_t integer(std::string_view name) const { return std::get<int64_t>(find(name)); }
+  const std::string& text(std::string_view name) const { return std::get<std::string>(find(name)); }
   bool flag(std::string_view name) const;
 
   // Enum's members are in the order of the choices.
@@ -118,6 +120,7 @@ struct Schema {
     return inputs.back().variadic ? std::max(given, inputs.size()) : inputs.size();
   }
   const Input& input(size_t index) const { return inputs[std::min(index, inputs.size() - 1)]; }
+  const Output& output(size_t index) const { return outputs[std::min(index, outputs.size() - 1)]; }
 };
 
 // The checks that the schema alone decides: types, and the shapes of scalars.

@@ -13,6 +13,7 @@ const std::vector<Kernel>& kernels() {
                               {"EmbeddingBag", embedding_bag},
                               {"SegmentSoftmax", segment_softmax},
                               {"SortSegments", sort_segments},
+                              {"RowProgram", row_program, prepare_row_program},
                               {"BiasAdd", bias_add},
                               {"PairwiseDot", pairwise_dot},
                               {"InTopK", in_top_k},

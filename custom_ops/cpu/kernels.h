@@ -14,6 +14,8 @@ void scatter_reduce(Context& context);
 void embedding_bag(Context& context);
 void segment_softmax(Context& context);
 void sort_segments(Context& context);
+std::unique_ptr<NodeState> prepare_row_program(const NodeInfo& node);
+void row_program(Context& context);
 void bias_add(Context& context);
 void pairwise_dot(Context& context);
 void in_top_k(Context& context);

@@ -60,13 +60,6 @@ SegmentPlan plan_messages(const Tensor& data, const Tensor& per_message, const T
   return {data.type, messages, {}, {}, nullptr, std::move(row_shape)};
 }
 
-int64_t checked_segment_count(std::string_view what, int64_t count) {
-  if (count < 0 || count > kMaxSegments) {
-    fail(what, " is ", count, ", but must be in [0, ", kMaxSegments, "]");
-  }
-  return count;
-}
-
 Segments plan_ids(const Context& context, const Tensor& ids, int64_t count) {
   const auto negative_ids = context.attributes().choice<NegativeIds>("negative_ids");
   if (negative_ids == NegativeIds::kWrap && count == kUnknownSize) {
@@ -95,9 +88,9 @@ void fail_if_bad_id(const SegmentPlan& plan) {
     const int64_t id = segments.ids[e];
     if (segments.segment_for(id) >= 0) continue;
     const int64_t lowest = segments.negative_ids == NegativeIds::kWrap ? -segments.count : 0;
-    fail("segment_ids[", e, "] is ", id, ", but must be in [", lowest, ", ", segments.count, ")",
+    throw BadIndex(concat("segment_ids[", e, "] is ", id, ", but must be in [", lowest, ", ", segments.count, ")",
          id < 0 && segments.negative_ids == NegativeIds::kError ? ", since negative_ids is 'error'"
-                                                                : "");
+                                                                : ""));
   }
 }
 
@@ -118,6 +111,13 @@ int64_t fail_if_bad_offset(const SegmentPlan& plan) {
 }
 
 }  // namespace
+
+int64_t checked_segment_count(std::string_view what, int64_t count) {
+  if (count < 0 || count > kMaxSegments) {
+    fail(what, " is ", count, ", but must be in [0, ", kMaxSegments, "]");
+  }
+  return count;
+}
 
 void require_sortable(const Tensor& ids) {
   if (ids.size() > kMaxMessages) {

@@ -16,7 +16,13 @@ inline constexpr int kPositionBits = 33;
 inline constexpr int64_t kMaxMessages = int64_t{1} << kPositionBits;
 inline constexpr int64_t kMaxSegments = (int64_t{1} << 31) - 1;
 
+int64_t checked_segment_count(std::string_view what, int64_t count);
 void require_sortable(const Tensor& ids);
+
+// The error for a segment id out of range, for a caller that has its own name for the ids.
+struct BadIndex : Error {
+  using Error::Error;
+};
 
 struct Messages {
   int64_t count;

@@ -11,7 +11,28 @@ namespace {
 struct Node {
   const Adapter& adapter;
   Attributes attributes;
+  std::unique_ptr<NodeState> state = nullptr;
 };
+
+std::vector<bool> find_constant_inputs(const OrtKernelInfo* node) {
+  size_t count = 0;
+  check(api().KernelInfo_GetInputCount(node, &count));
+  std::vector<bool> constant(count);
+  for (size_t i = 0; i < count; ++i) {
+    int is_constant = 0;
+    const OrtValue* value = nullptr;
+    constant[i] = succeeds(api().KernelInfoGetConstantInput_tensor(node, i, &is_constant, &value)) && is_constant;
+  }
+  return constant;
+}
+
+Node* make_node(const Adapter& adapter, const OrtKernelInfo* info) {
+  auto node = std::make_unique<Node>(Node{adapter, read_attributes(adapter.schema, info)});
+  if (adapter.kernel.prepare) {
+    node->state = adapter.kernel.prepare({adapter.type, node->attributes, find_constant_inputs(info)});
+  }
+  return node.release();
+}
 
 const Adapter& self(const OrtCustomOp* op) { return *static_cast<const Adapter*>(op); }
 
@@ -44,8 +65,8 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const Backend& back
     if (input.variadic) return INPUT_OUTPUT_VARIADIC;
     return input.optional ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
   };
-  GetVariadicInputMinArity = [](const OrtCustomOp*) { return 1; };
-  GetVariadicInputHomogeneity = [](const OrtCustomOp*) { return 1; };
+  GetVariadicInputMinArity = [](const OrtCustomOp* op) -> int { return !self(op).schema.inputs.back().optional; };
+  GetVariadicInputHomogeneity = [](const OrtCustomOp* op) -> int { return self(op).schema.inputs.back().types.empty(); };
   GetInputMemoryType = [](const OrtCustomOp* op, size_t index) {
     return self(op).schema.inputs[index].scalar ? OrtMemTypeCPUInput : OrtMemTypeDefault;
   };
@@ -54,7 +75,9 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const Backend& back
   GetOutputType = [](const OrtCustomOp* op, size_t index) {
     return to_runtime(self(op).schema.outputs[index].type_for(self(op).type));
   };
-  GetOutputCharacteristic = [](const OrtCustomOp*, size_t) { return INPUT_OUTPUT_REQUIRED; };
+  GetOutputCharacteristic = [](const OrtCustomOp* op, size_t index) {
+ return self(op).schema.outputs[index].variadic ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_REQUIRED; };
+  GetVariadicOutputMinArity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 1; };
 
   if (schema.in_place && schema.outputs[0].type_for(type) == type) {
     GetMayInplace = [](int** inputs, int** outputs) {
@@ -74,13 +97,13 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const Backend& back
   CreateKernelV2 = [](const OrtCustomOp* op, const OrtApi*, const OrtKernelInfo* info,
                       void** node) {
     return status_of(self(op).schema.name,
-                     [&] { *node = new Node{self(op), read_attributes(self(op).schema, info)}; });
+                     [&] { *node = make_node(self(op), info); });
   };
   KernelComputeV2 = [](void* state, OrtKernelContext* runtime) {
     const Node& node = *static_cast<const Node*>(state);
     const Adapter& adapter = node.adapter;
     return status_of(adapter.schema.name,
-                     [&] { run_kernel(adapter.schema, adapter.kernel, node.attributes, runtime); });
+                     [&] { run_kernel(adapter.schema, adapter.kernel, node.attributes, node.state.get(), runtime); });
   };
   KernelDestroy = [](void* state) { delete static_cast<Node*>(state); };
 }

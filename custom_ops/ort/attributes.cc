@@ -31,14 +31,9 @@ bool is_list_or_tensor(const OrtKernelInfo* node, const char* name) {
   return true;
 }
 
-// Python could not decode a message that holds arbitrary bytes.
-std::string printable(std::string text) {
-  std::ranges::replace_if(text, [](unsigned char c) { return c < ' ' || c > '~'; }, '?');
-  return text;
-}
-
 std::string expectation(const Attribute& attribute) {
   if (attribute.kind == Kind::kChoice) return one_of(attribute.choices);
+  if (attribute.kind == Kind::kText) return "a string";
   return attribute.kind == Kind::kFloat ? "a float" : "an integer";
 }
 
@@ -56,6 +51,7 @@ AttributeValue read_attribute(const Attribute& attribute, const OrtKernelInfo* n
     if (attribute.kind == Kind::kInt) return whole;
     found = concat("the integer ", whole);
   } else if (const std::optional<std::string> text = read_string(node, name.c_str())) {
+    if (attribute.kind == Kind::kText) return *text;
     const auto choice = std::ranges::find(attribute.choices, *text);
     if (choice != attribute.choices.end()) return int64_t{choice - attribute.choices.begin()};
     found = concat("'", printable(*text), "'");

@@ -1,8 +1,10 @@
 // The entry points through which Python learns the schemas, so that it never restates them. Each
 // returns JSON that is valid until the thread's next call; a failure is {"error": message}.
 #include <algorithm>
+#include <bit>
 
 #include "core/json.h"
+#include "ops/program.h"
 #include "ops/registry.h"
 #include "ort/backends.h"
 
@@ -19,7 +21,7 @@ std::string describe_input(const Input& input) {
 }
 
 std::string describe_attribute(const Attribute& attribute) {
-  constexpr const char* kKinds[] = {"float", "int", "choice"};
+  constexpr const char* kKinds[] = {"float", "int", "choice", "text"};
   std::string value = "null";
   if (const auto* real = std::get_if<float>(&attribute.default_value)) value = to_text(*real);
   if (const auto* whole = std::get_if<int64_t>(&attribute.default_value)) {
@@ -36,7 +38,7 @@ std::string describe_schema(const Schema& schema) {
   const auto describe_output = [&](const Output& output) {
     return concat(R"({"name": )", json::quote(output.name), R"(, "types": )",
                   json::list(schema.types, [&](DType own) { return code(output.type_for(own)); }),
-                  "}");
+                  R"(, "variadic": )", json::boolean(output.variadic), "}");
   };
   return concat(R"({"name": )", json::quote(schema.name), R"(, "doc": )", json::quote(schema.doc),
                 R"(, "types": )", json::list(schema.types, code), R"(, "inputs": )",
@@ -49,6 +51,22 @@ std::string describe_backend(const Backend& backend) {
   const auto name = [](const Kernel& kernel) { return json::quote(kernel.op); };
   return concat(R"({"provider": )", json::quote(backend.provider), R"(, "operators": )",
                 json::list(*backend.kernels, name), "}");
+}
+
+std::string describe_step(const StepInfo& step) {
+  return concat(R"({"name": )", json::quote(step.name), R"(, "operands": )", json::quote(step.operands),
+                R"(, "numbers": )", json::list(step.numbers, json::quote), R"(, "is_elementwise": )",
+                json::boolean(step.formula >= 0), "}");
+}
+
+// JSON has no infinities, so the numbers are given by their bits.
+std::string describe_statement(const Statement& statement) {
+  const auto bits = [](double number) { return to_text(std::bit_cast<int64_t>(number)); };
+  return concat(R"({"step": )", json::quote(statement.step->name), R"(, "operands": )",
+                json::list(statement.operands, to_text<int>), R"(, "numbers": )",
+                json::list(statement.numbers, bits), R"(, "width": )", statement.width,
+                R"(, "is_input": )", json::boolean(statement.step->takes_input()), R"(, "is_output": )",
+                json::boolean(statement.step->makes_output()), "}");
 }
 
 template <class Function>
@@ -69,7 +87,14 @@ extern "C" {
 [[gnu::visibility("default")]] const char* OrtExtSchemas() {
   return answer([] {
     return concat(R"({"domain": )", json::quote(kDomain), R"(, "opset": )", kOpset,
-                  R"(, "schemas": )", json::list(schemas(), describe_schema), "}");
+                  R"(, "schemas": )", json::list(schemas(), describe_schema), R"(, "steps": )",
+                  json::list(program_steps(), describe_step), "}");
+  });
+}
+
+[[gnu::visibility("default")]] const char* OrtExtParseProgram(const char* text, size_t size) {
+  return answer([&] {
+    return concat(R"({"statements": )", json::list(parse_program({text, size}).statements, describe_statement), "}");
   });
 }
 
@@ -84,8 +109,9 @@ extern "C" {
 // Applies a shape rule. `numbers` starts with the number of inputs, omitted ones included. For each
 // it holds: whether it is present, its count (see StaticInput), its rank or -1, and its sizes. Then
 // for each attribute that is no float: whether it is set, and its value or its choice's position.
+// The value of a text is its length, and its bytes are in `text`.
 [[gnu::visibility("default")]] const char* OrtExtInferShapes(const char* op,
-                                                             const int64_t* numbers) {
+                                                             const int64_t* numbers, const char* text) {
   return answer([&] {
     const auto schema = std::ranges::find(schemas(), op, &Schema::name);
     if (schema == schemas().end()) fail("there is no operator ", op);
@@ -102,6 +128,7 @@ extern "C" {
     for (size_t i = 0; i < schema->attributes.size(); ++i) {
       if (schema->attributes[i].kind == Attribute::Kind::kFloat) continue;
       if (numbers[0]) attributes.values[i] = numbers[1];
+      if (schema->attributes[i].kind == Attribute::Kind::kText) attributes.values[i] = std::string(text, numbers[1]);
       numbers += 2;
     }
     const auto to_json = [](const std::optional<Shape>& shape) {

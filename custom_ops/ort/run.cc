@@ -34,11 +34,17 @@ std::vector<Tensor> read_inputs(const Schema& schema, OrtKernelContext* runtime)
 
 class RuntimeContext final : public Context {
  public:
-  RuntimeContext(const Schema& schema, const Attributes& attributes, OrtKernelContext* runtime)
-      : Context(read_inputs(schema, runtime), attributes), schema_(schema), runtime_(runtime) {}
+  RuntimeContext(const Schema& schema, const Attributes& attributes, const NodeState* state, OrtKernelContext* runtime)
+      : Context(read_inputs(schema, runtime), attributes, state), schema_(schema), runtime_(runtime) {}
 
   ~RuntimeContext() {
     for (void* block : scratch_) allocator_->Free(allocator_.get(), block);
+  }
+
+  size_t output_count() const override {
+    size_t count = 0;
+    check(api().KernelContext_GetOutputCount(runtime_, &count));
+    return count;
   }
 
   void* output(size_t index, const Shape& shape) override {
@@ -46,10 +52,10 @@ class RuntimeContext final : public Context {
     try {
       check(api().KernelContext_GetOutput(runtime_, index, shape.data(), shape.size(), &value));
     } catch (const std::runtime_error& error) {
-      fail("could not get memory for ", schema_.outputs[index].name, " of shape ", shape, ": ",
+      fail("could not get memory for ", schema_.output(index).name, " of shape ", shape, ": ",
            error.what());
     }
-    if (value == nullptr) fail("the output ", schema_.outputs[index].name, " is required");
+    if (value == nullptr) fail("the output ", schema_.output(index).name, " is required");
     void* data = nullptr;
     check(api().GetTensorMutableData(value, &data));
     return data;
@@ -92,9 +98,9 @@ class RuntimeContext final : public Context {
 
 }  // namespace
 
-void run_kernel(const Schema& schema, const Kernel& kernel, const Attributes& attributes,
+void run_kernel(const Schema& schema, const Kernel& kernel, const Attributes& attributes, const NodeState* state,
                 OrtKernelContext* runtime) {
-  RuntimeContext context(schema, attributes, runtime);
+  RuntimeContext context(schema, attributes, state, runtime);
   kernel.run(context);
 }
 

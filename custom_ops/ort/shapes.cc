@@ -48,13 +48,15 @@ int64_t read_integer(const OrtOpAttr* given) {
   return value;
 }
 
-int64_t read_choice(const OrtOpAttr* given, const Attribute& attribute) {
-  char text[32];  // No choice is longer.
+AttributeValue read_string(const OrtOpAttr* given, const Attribute& attribute) {
   size_t size = 0;
-  check(api().ReadOpAttr(given, ORT_OP_ATTR_STRING, text, sizeof(text), &size));
-  const auto choice = std::ranges::find(attribute.choices, std::string_view(text, size));
+  succeeds(api().ReadOpAttr(given, ORT_OP_ATTR_STRING, nullptr, 0, &size));  // It tells the size.
+  std::string text(size, '\0');
+  check(api().ReadOpAttr(given, ORT_OP_ATTR_STRING, text.data(), text.size(), &size));
+  if (attribute.kind == Attribute::Kind::kText) return text;
+  const auto choice = std::ranges::find(attribute.choices, text);
   if (choice == attribute.choices.end()) fail(attribute.name, " is none of its choices");
-  return choice - attribute.choices.begin();
+  return int64_t{choice - attribute.choices.begin()};
 }
 
 // No shape depends on a float.
@@ -70,7 +72,7 @@ Attributes read_shaping_attributes(const Schema& schema, OrtShapeInferContext* n
       continue;
     }
     attributes.values[i] = attribute.kind == Attribute::Kind::kInt ? read_integer(given)
-                                                                   : read_choice(given, attribute);
+                                                                   : read_string(given, attribute);
   }
   return attributes;
 }
@@ -110,10 +112,11 @@ void infer_shapes(const Schema& schema, OrtShapeInferContext* node) {
     inputs[i] = read_input(node, i, names);
 
   const StaticShapes shapes = schema.infer_shapes(inputs, read_shaping_attributes(schema, node));
-  for (size_t i = 0; i < shapes.size(); ++i) {
+  // The runtime does not say how many outputs the node has, and one too many would crash it.
+  for (size_t i = 0; i < std::min(shapes.size(), schema.outputs.size()); ++i) {
     // The runtime would take an unknown size for a literal -1, and fold Shape nodes to it.
     if (!shapes[i] || std::ranges::count(*shapes[i], kUnknownSize) > 0) continue;
-    write_output(node, i, schema.outputs[i].type_for(own_type(node)), *shapes[i], names);
+    write_output(node, i, schema.output(i).type_for(own_type(node)), *shapes[i], names);
   }
 }
 

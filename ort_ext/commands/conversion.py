@@ -40,6 +40,9 @@ def optimize_file(
 def _optimize_file(
     source: Path, output: Path, sample: Path | None, target: TargetName, mend: Mend
 ) -> None:
+    written_as = onnx.serialization.registry.get_format_from_file_extension(output.suffix)
+    if output.suffix == ".ort" or written_as not in (None, "protobuf"):
+        raise CommandError(f"{output} names another format, but only binary .onnx is written")
     loaded = files.load(source)
     feeds = None if sample is None else _read_sample(sample, loaded.proto.graph)
     with staging(source, loaded, output, sample) as staged:

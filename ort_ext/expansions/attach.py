@@ -1,5 +1,6 @@
 """Gives each of our nodes a model-local function, which runs where the library is not loaded."""
 
+import contextlib
 import dataclasses
 import hashlib
 import itertools
@@ -10,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from ort_ext.expansions import activations, others, segments  # noqa: F401  (they register)
+from ort_ext.expansions import activations, others, programs, segments  # noqa: F401  (they register)
 from ort_ext.expansions.expr import LOWEST_OPSET, Body, Expr, NoBodyError, require
 from ort_ext.expansions.inlining import callees_first, inline_functions
 from ort_ext.expansions.opset import all_nodes, raise_ir_version, raise_opset, standard_opset
@@ -20,7 +21,7 @@ from ort_ext.schema import DOMAIN, OPSET, SCHEMAS, Schema
 IR_VERSION_WITH_OVERLOADS = 10
 TRIPWIRE = "this model needs ONNX Runtime 1.27 or later, or the ort-ext library"
 UNKNOWN = ir.DataType.UNDEFINED
-PYTHON_TYPES = {"float": float, "int": int, "choice": str}
+PYTHON_TYPES = {"float": float, "int": int, "choice": str, "text": str}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Signature:
     op_type: str
     input_types: tuple[ir.DataType | None, ...]  # None is an omitted input.
     attributes: tuple[tuple[str, Any], ...]
+    outputs: int
 
     @property
     def overload(self) -> str:
@@ -81,17 +83,17 @@ def attach_functions(model: ir.Model, *, has_float64: bool = True) -> list[str]:
             )
             notes.append(_needs_library(signature.op_type, reason))
             continue
-        function = _build(signature, opset, has_float64)[0]
+        function = _build(signature, opset, has_float64=has_float64)[0]
         model.functions[function.identifier()] = function
         raise_ir_version(model, IR_VERSION_WITH_OVERLOADS)
         for node in nodes:
             node.overload = function.overload
-    arities: defaultdict[str, list[int]] = defaultdict(list)
+    forms: defaultdict[str, list[ir.Function]] = defaultdict(list)
     for (domain, op_type, _), function in model.functions.items():
-        arities[op_type] += [len(function.inputs)] if _is_known(domain, op_type) else []
-    for op_type, counts in arities.items():
-        if len(counts) > 1:
-            model.functions[DOMAIN, op_type, ""] = _tripwire(op_type, max(counts), opset)
+        forms[op_type] += [function] if _is_known(domain, op_type) else []
+    for op_type, functions in forms.items():
+        if len(functions) > 1:
+            model.functions[DOMAIN, op_type, ""] = _tripwire(op_type, functions, opset)
     return list(dict.fromkeys(notes))
 
 
@@ -104,6 +106,22 @@ def detach_functions(model: ir.Model) -> None:
         del model.functions[identifier]
     for node in _our_nodes(model):
         node.overload = ""
+
+
+def expand_programs(model: ir.Model) -> int:
+    """Replaces each RowProgram by separate nodes, ours among them, and returns how many there were."""
+    nodes = [node for node in _our_nodes(model) if node.op_type == "RowProgram"]
+    if nodes:
+        _resolve_types(model)
+    for node in nodes:
+        with contextlib.suppress(NoBodyError):
+            opset = max(standard_opset(model) or LOWEST_OPSET, LOWEST_OPSET)
+            function = _build(_signature(node), opset, has_our_operators=True)[0]
+            model.functions[function.identifier()], node.overload = function, function.overload
+    count = sum(bool(node.overload) for node in nodes)
+    if count:
+        inline_functions(model, lambda function: _is_known(function.domain, function.name))
+    return count
 
 
 def _needs_library(op_type: str, reason: str) -> str:
@@ -159,7 +177,7 @@ def _signature(node: ir.Node) -> Signature:
     types = [None if value is None else _dtype(value) for value in node.inputs]
     formals = schema.inputs_for(len(types))
     require(0 < len(types) <= len(formals), f"it has {len(types)} inputs")
-    require(len(node.outputs) == len(schema.outputs), f"it has {len(node.outputs)} outputs")
+    require(len(node.outputs) == len(schema.outputs_for(len(node.outputs))), f"it has {len(node.outputs)} outputs")
     if types[0] == UNKNOWN and schema.outputs[0].types == schema.inputs[0].types:
         types[0] = _dtype(node.outputs[0])
     require(types[0] != UNKNOWN, f"the type of {schema.inputs[0].name} is unknown")
@@ -180,7 +198,7 @@ def _signature(node: ir.Node) -> Signature:
     for name, attribute in declared.items():
         require(name in node.attributes or not attribute.required, f"{name} is missing")
     values = sorted((name, _as_stored(given.value)) for name, given in node.attributes.items())
-    return Signature(node.op_type, tuple(types), tuple(values))
+    return Signature(node.op_type, tuple(types), tuple(values), len(node.outputs))
 
 
 def _as_stored(value: Any) -> Any:
@@ -193,10 +211,10 @@ def _formals(schema: Schema, count: int) -> list[ir.Value]:
     return [ir.Value(name=formal.name + f"_{i}" * formal.variadic) for i, formal in formals]
 
 
-def _build(signature: Signature, opset: int, has_float64: bool = True) -> tuple[ir.Function, int]:
+def _build(signature: Signature, opset: int, **abilities: bool) -> tuple[ir.Function, int]:
     """The function for `opset`, and the lowest opset in which it is valid."""
     schema = SCHEMAS[signature.op_type]
-    body = Body(opset, has_float64)
+    body = Body(opset, **abilities)
     formals = _formals(schema, len(signature.input_types))
     inputs = [
         None if dtype is None else Expr(body, formal, dtype)
@@ -206,31 +224,33 @@ def _build(signature: Signature, opset: int, has_float64: bool = True) -> tuple[
     defaults = {attribute.name: _as_stored(attribute.default) for attribute in schema.attributes}
     results = EXPANSIONS[signature.op_type](*inputs, **defaults | dict(signature.attributes))
     outputs = [result.value for result in (results if isinstance(results, tuple) else [results])]
+    require(len(outputs) == signature.outputs, f"it has {signature.outputs} outputs")
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
     for node in graph:
         node.name = None
     return _function(schema, signature.overload, graph), body.needed_opset
 
 
-def _tripwire(op_type: str, inputs: int, opset: int) -> ir.Function:
+def _tripwire(op_type: str, forms: list[ir.Function], opset: int) -> ir.Function:
     """A function that no node calls, and that fails to load under the name of the remedy.
 
     A runtime that ignores overloads takes an operator's last function for all of its nodes, and
     would otherwise give wrong results silently.
     """
     schema, body = SCHEMAS[op_type], Body(opset)
-    formals = _formals(schema, inputs)
+    formals = _formals(schema, max(len(form.inputs) for form in forms))
     impossible = body.constant([-2], ir.DataType.INT64).value
     outputs = [
-        body.tape.op("Reshape", [formals[0], impossible], name=f"{TRIPWIRE} ({output.name})")
-        for output in schema.outputs
+        body.tape.op("Reshape", [formals[0], impossible], name=f"{TRIPWIRE} ({position})")
+        for position in range(max(len(form.outputs) for form in forms))
     ]
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
     return _function(schema, "", graph)
 
 
 def _function(schema: Schema, overload: str, graph: ir.Graph) -> ir.Function:
-    for output, formal in zip(graph.outputs, schema.outputs, strict=True):
-        output.name = formal.name
+    formals = schema.outputs_for(len(graph.outputs))
+    for position, (output, formal) in enumerate(zip(graph.outputs, formals, strict=True)):
+        output.name = formal.name + f"_{position}" * formal.variadic
     attributes = [ir.Attr(a.name, ir.AttributeType.UNDEFINED, None) for a in schema.attributes]
     return ir.Function(DOMAIN, schema.name, overload, graph=graph, attributes=attributes)

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx_ir as ir
 
+from ort_ext.schema import DOMAIN
+
 BOOL, INT64 = ir.DataType.BOOL, ir.DataType.INT64
 FLOAT, DOUBLE = ir.DataType.FLOAT, ir.DataType.DOUBLE
 LOWEST_OPSET = 13
@@ -27,8 +29,8 @@ def require(condition: bool, reason: str) -> None:
 class Body:
     """The nodes of one function, and the lowest opset in which they can be written."""
 
-    def __init__(self, opset: int, has_float64: bool = True) -> None:
-        self.opset, self.has_float64 = opset, has_float64
+    def __init__(self, opset: int, has_float64: bool = True, has_our_operators: bool = False) -> None:
+        self.opset, self.has_float64, self.has_our_operators = opset, has_float64, has_our_operators
         self.needed_opset = LOWEST_OPSET
         self.tape = ir.tape.Tape()
         self._constants: dict[tuple[str, ir.DataType], Expr] = {}
@@ -130,6 +132,7 @@ def op(
     dtype: ir.DataType | None = None,
     outputs: int = 1,
     result: int = 0,
+    is_ours: bool = False,
     **attributes: Any,
 ) -> Expr:
     """Records a node and returns output `result`, by default typed as its first non-mask input."""
@@ -141,7 +144,7 @@ def op(
         for x in operands
     ]
     values = [x.value for x in inputs]
-    results = body.tape.op_multi_out(op_type, values, attributes, num_outputs=outputs)
+    results = body.tape.op_multi_out(op_type, values, attributes, num_outputs=outputs, domain=DOMAIN if is_ours else "")
     return Expr(body, results[result], dtype or common)
 
 
@@ -157,8 +160,9 @@ def full(shape: Expr, value: float, dtype: ir.DataType) -> Expr:
 def checked(x: Expr, is_bad: Expr) -> Expr:
     """`x`, in a run that fails if any of `is_bad` is true."""
     faults = concat([0], is_bad.cast(INT64).reshape([-1])).reduce("Sum", 0)
-    one = op("Reshape", x.body.constant([1], INT64), faults + 1)
-    return x * one.reshape([]).cast(x.dtype)
+    # A Reshape after this one would be merged with it, and the check lost.
+    one = op("Reshape", x.body.constant([1], INT64), faults + 1).reduce("Sum", 0, keepdims=False)
+    return x * one.cast(x.dtype)
 
 
 def where(condition: Expr, chosen: Operand, otherwise: Operand) -> Expr:

@@ -33,6 +33,7 @@ __all__ = [
     "relu6",
     "relu6_grad",
     "relu_grad",
+    "row_program",
     "scatter_reduce",
     "segment_reduce",
     "segment_softmax",
@@ -385,6 +386,19 @@ def sparsemax_grad(
 ) -> NodeProto:
     """Where y > 0, dx is dy minus its mean over those places of the row; else 0."""
     return make_node("SparsemaxGrad", [dy, y], [dx], name, axis=axis)
+
+
+def row_program(
+    first: str,
+    others: Sequence[str],
+    outputs: Sequence[str],
+    *,
+    program: str,
+    name: str | None = None,
+) -> NodeProto:
+    """Runs a short program over rows, such as a graph's edges, and stores only its outputs. The
+    program names the inputs and the outputs, in order."""
+    return make_node("RowProgram", [first, others], [outputs], name, program=program)
 
 
 def bias_add(

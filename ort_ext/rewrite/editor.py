@@ -68,7 +68,8 @@ class Editor:
         (result,) = self.ours_with_outputs(op_type, *inputs, **named)
         return result
 
-    def ours_with_outputs(self, op_type: str, *inputs: Term, **named: Any) -> list[Term]:
+    def ours_with_outputs(self, op_type: str, *inputs: Term, outputs: int = 0, **named: Any) -> list[Term]:
+        """`outputs` is their number, where the schema leaves that open."""
         schema = SCHEMAS[op_type]
         inputs += tuple(named.pop(formal.name, ABSENT) for formal in schema.inputs[len(inputs) :])
         reals = {attribute.name for attribute in schema.attributes if attribute.kind == "float"}
@@ -77,7 +78,7 @@ class Editor:
         for term in inputs:
             if term and term.dtype and term.value.type is None:
                 term.value.dtype = term.dtype
-        return [self.terms[value] for value in self._insert(DOMAIN, op_type, inputs, attributes)]
+        return [self.terms[value] for value in self._insert(DOMAIN, op_type, inputs, attributes, outputs or len(schema.outputs))]
 
     def constant(self, content: npt.ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> Term:
         array = np.array(content, dtype.numpy())
@@ -216,12 +217,11 @@ class Editor:
         return next(name for name in names if name not in self._taken_names)
 
     def _insert(
-        self, domain: str, op_type: str, inputs: Iterable[Term], attributes: dict[str, Any]
+        self, domain: str, op_type: str, inputs: Iterable[Term], attributes: dict[str, Any], count: int = 1
     ) -> list[ir.Value]:
         values = [term.value if term else None for term in inputs]
         while values and values[-1] is None:
             values.pop()
-        count = len(SCHEMAS[op_type].outputs) if domain else 1
         outputs = [ir.Value(name=self._new_name(op_type)) for _ in range(count)]
         name = outputs[0].name
         node = ir.node(op_type, values, attributes, domain=domain, outputs=outputs, name=name)

@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 import onnx_ir as ir
 
 from ort_ext.expansions import attach_functions, detach_functions
+from ort_ext.expansions.attach import expand_programs
 from ort_ext.expansions.inlining import inline_functions
 from ort_ext.expansions.opset import all_nodes
 from ort_ext.rewrite import passes
@@ -29,6 +30,8 @@ from ort_ext.rewrite.targets import TargetName, find_target
 from ort_ext.rewrite.validation import refuse_unknown_attributes
 from ort_ext.schema import DOMAIN
 
+_UNFUSED = "Row program as separate nodes"
+_INLINED = "Our operator as standard ones"
 # A smaller model is done before a bar would help.
 _FEWEST_NODES_FOR_A_BAR = 10_000
 
@@ -94,8 +97,11 @@ class Optimizer:
                     _adopt(model, normal)
             if had_ours or report.has_changes:
                 report.notes += attach_functions(model, has_float64=self._target.has_float64)
-        if not had_ours and not self._target.runs_our_operators and report.has_changes:
+        if not self._target.runs_our_operators and (had_ours or report.has_changes):
+            before = _count_operators(model).total()
             _inline_bodies(model)
+            if had_ours:
+                report.replaced.update([_INLINED] * (before - _count_operators(model).total()))
         report.operators = _count_operators(model)
         if scatter_nd.title in report.replaced:
             report.notes.append(
@@ -106,6 +112,8 @@ class Optimizer:
 
     def _run_passes(self, model: ir.Model, outline: Outline | None, *, was_raised: bool) -> Report:
         report, assumptions = Report(), Assumptions(self.replaced)
+        if self._target.runs_our_operators and not self._target.runs_programs:
+            report.replaced.update([_UNFUSED] * expand_programs(model))
 
         def sweep(current: Pass) -> Sweep:
             with _progress(current.name, len(model.graph)) as advance:
@@ -139,10 +147,15 @@ class Optimizer:
             self._target.runs_our_operators and passes.WORTH_FUSING & _count_operators(model).keys()
         )
         if is_fused:
+            stopped = []
+            if self._target.runs_programs:
+                settle(passes.ABSORB)
+                stopped = improve(passes.MAKE_PROGRAMS)[0].left
             last = settle(passes.FUSE)
             if sort := sorting_rule(last.terms, self._target):
                 improve(passes.grouping(sort))
                 last = settle(passes.FUSE)
+            report.left = list(dict.fromkeys(report.left + stopped))
         declarations = Declarations(model)
         if report.has_changes and (is_fused or declarations.are_ambiguous):
             for term in last.terms:

@@ -80,7 +80,7 @@ _RECOGNIZE = (
 # The later passes would hide those patterns. They run only on a model that has one of these
 # operators, so that any other keeps its rounding.
 WORTH_FUSING = frozenset(
-    ["EmbeddingBag", "PairwiseDot", "ScatterReduce", "SegmentReduce", "SegmentSoftmax"]
+    ["EmbeddingBag", "PairwiseDot", "RowProgram", "ScatterReduce", "SegmentReduce", "SegmentSoftmax"]
 )
 RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, tidies_after=WORTH_FUSING)
 
@@ -88,23 +88,27 @@ RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, tidies_after=WORTH_FUS
 _ALGEBRA = (
     streamline.read_sizes_at_origin,
     streamline.quicker_indexing,
-    streamline.headwise_dot,
     absorb.drop_unit_weights,
     absorb.absorb_factor,
 )
 
-# 5. Fuse neighbours into our operators. One step opens the way for another, so passes 3 to 5
-# repeat together until nothing changes.
-_FUSE = (
-    absorb.absorb_weights,
-    absorb.absorb_gather,
+# 5. Fuse. The reductions first take over the lookups and weights before them. One step opens the
+# way for another, so passes 3 to 5 repeat together until nothing changes.
+_ABSORB = (*_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.absorb_gather)
+ABSORB = Pass("Fusing", _ABSORB, tidies=True)
+
+# Connected row-wise nodes then become programs, where the target runs those.
+MAKE_PROGRAMS = Pass("Making programs", (), makes_programs=True)
+
+# These merge what no program took.
+_MERGE = (
     absorb.absorb_addend,
     biases.bias_of_gemm,
     biases.bias_or_residual,
     biases.relu,
     streamline.add_lookups,
 )
-FUSE = Pass("Fusing", _RECOGNIZE + _ALGEBRA + _FUSE, tidies=True)
+FUSE = Pass("Fusing", _ABSORB + _MERGE, tidies=True)
 
 
 # 6. Group edges, once it is settled which reductions read them.

@@ -6,6 +6,8 @@ import dataclasses
 import warnings
 from collections import Counter
 
+import onnx_ir as ir
+
 
 class ExportFaultWarning(UserWarning):
     """The model was exported wrongly. The message says whether it was mended."""
@@ -53,6 +55,10 @@ class Report:
             messages.insert(0, "\n".join([heading, *describe(self.mended)]))
         for message in messages:
             warnings.warn(message, ExportFaultWarning, stacklevel=stacklevel)
+
+
+def label(node: ir.Node) -> str:
+    return f"{node.op_type} '{node.name or node.outputs[0].name}'"
 
 
 def describe(findings: list[Finding]) -> list[str]:

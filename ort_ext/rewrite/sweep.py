@@ -15,7 +15,8 @@ from ort_ext.rewrite.analysis.terms import Term, UnprovedError
 from ort_ext.rewrite.declarations import is_wrongly_declared
 from ort_ext.rewrite.editor import Editor, is_read
 from ort_ext.rewrite.outline import Outline
-from ort_ext.rewrite.report import Finding
+from ort_ext.rewrite.programs.fusion import Fusion
+from ort_ext.rewrite.report import Finding, label
 from ort_ext.rewrite.rule import Rule
 from ort_ext.rewrite.targets import Target
 
@@ -32,6 +33,7 @@ class Pass:
         is_dry: Whether the rules' results are thrown away.
         tidies: Whether idle and repeated nodes go.
         tidies_after: They also do from the first of these operators on.
+        makes_programs: Whether row-wise nodes are fused at the end, when all are known.
     """
 
     name: str
@@ -41,6 +43,7 @@ class Pass:
     is_dry: bool = False
     tidies: bool = False
     tidies_after: frozenset[str] = frozenset()
+    makes_programs: bool = False
 
     def may_apply(self, outline: Outline) -> bool:
         return any(rule.may_apply(outline) for rule in self.rules + self.marks)
@@ -89,11 +92,15 @@ class Sweep:
                         self._visit_graph(subgraph)
                 if terms.depth == 1:
                     self._advance()
+            if terms.depth == 1 and self._pass.makes_programs:
+                fusion = Fusion(self._editor)
+                self.applied += fusion.applied
+                self.left += fusion.left
 
     def _visit(self, node: ir.Node) -> None:
         editor = self._editor
         if node in editor.terms.malformed and not self._pass.is_literal:
-            self.left.append(Finding(_label(node), "it breaks ONNX's rules"))
+            self.left.append(Finding(label(node), "it breaks ONNX's rules"))
         for value in node.outputs:
             editor.cursor = node
             term = editor.terms[value]
@@ -104,11 +111,11 @@ class Sweep:
                 for mark in self._marks.get(term.op, ()):
                     with contextlib.suppress(UnprovedError):
                         if mark.apply(editor, term):
-                            self.faults.append(Finding(_label(node), mark.title))
+                            self.faults.append(Finding(label(node), mark.title))
                 self._rewrite(node, term)
             elif self._tidies and self._can_bypass(value, term):
                 editor.replace(value, term)
-                self.applied.append(Finding(_label(node), _REDUNDANT))
+                self.applied.append(Finding(label(node), _REDUNDANT))
 
     def _can_bypass(self, value: ir.Value, term: Term) -> bool:
         if not value.is_graph_output():
@@ -128,11 +135,11 @@ class Sweep:
             try:
                 result = rule.apply(editor, term)
             except UnprovedError as error:
-                reasons.append(Finding(_label(node), f"{rule.title}: {error}"))
+                reasons.append(Finding(label(node), f"{rule.title}: {error}"))
                 continue
             if result is None:
                 continue
-            self.applied.append(Finding(_label(node), rule.title))
+            self.applied.append(Finding(label(node), rule.title))
             if not self._pass.is_dry:
                 is_new = editor.is_unread_addition(result)
                 editor.replace(term.value, result)
@@ -142,7 +149,3 @@ class Sweep:
                     self._rewrite(producer, result)
             return
         self.left += reasons
-
-
-def _label(node: ir.Node) -> str:
-    return f"{node.op_type} '{node.name or node.outputs[0].name}'"

@@ -40,7 +40,12 @@ class Target:
     narrowest_bias: int = 16
     fewest_biased_elements: int = 32 << 10
     widest_summed_lookup: int = 8
-    most_heads_in_a_product: int = 16
+
+    runs_programs: bool = True
+    # A program must keep this many columns of each row from being stored.
+    fewest_saved_columns: int = 8
+    # In elements. A larger matrix leaves the second-level cache between one tile and the next.
+    largest_fused_matrix: int = 128 << 10
 
     # What sorted ids save a reduction with rows of at least so many bytes, counted in sorts.
     sorting_saves: Mapping[int, float] = dataclasses.field(
@@ -52,9 +57,8 @@ class Target:
 
 TARGETS: dict[str, Target] = {
     "cpu": Target(),
-    # The provider multiplies matrices in TF32, so no float32 arithmetic may become a MatMul.
-    "cuda": Target(has_blocked_layout=False, most_heads_in_a_product=0),
-    "standard": Target(runs_our_operators=False, has_float64=False),
+    "cuda": Target(has_blocked_layout=False, runs_programs=False),
+    "standard": Target(runs_our_operators=False, runs_programs=False, has_float64=False),
 }
 
 

@@ -42,6 +42,8 @@ def check_contents(message: Message) -> None:
         if isinstance(message := pending.pop(), onnx.TensorProto):
             _check_tensor(message)
             continue
+        if isinstance(message, onnx.AttributeProto) and not (message.type or message.ref_attr_name):
+            raise ModelError(f"the model is damaged: the attribute {message.name!r} has no type")
         for field, content in message.ListFields():
             if field.type == field.TYPE_MESSAGE:
                 pending += [content] if isinstance(content, Message) else content

@@ -90,6 +90,7 @@ class StagedContext final : public Context {
     return outputs_[index].twin;
   }
 
+  size_t output_count() const override { return host_.output_count(); }
   void* stream() override { return stage_.stream; }
 
   // Later runs take the same scratch blocks in the same order, as they would from an arena.

@@ -260,7 +260,7 @@ def test_long_sum_does_not_drift():
 @pytest.mark.parametrize("offsets", [[1, 2], [0, 2, 1]])
 def test_bad_offsets_are_refused(offsets):
     with pytest.raises(RUNTIME_ERRORS, match="Reshape"):
-        run_body("EmbeddingBag", np.ones((3, 2), np.float32), [0, 1, 2], offsets)
+        run_body("EmbeddingBag", np.ones((3, 2), np.float32), np.arange(3), np.array(offsets))
 
 
 @pytest.mark.parametrize("high", [0, -1, np.inf, np.nan])

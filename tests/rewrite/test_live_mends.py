@@ -62,6 +62,7 @@ LEGACY_SUMS = {
     "scatter_add into zeros": lambda x, i, u: torch.zeros_like(x).scatter_add(0, spread(i, u), u),
     "degrees": lambda x, i, u: x.new_zeros(x.size(0)).scatter_add(0, i, torch.ones_like(u[:, 0])),
     "elements": lambda x, i, u: x.scatter_add(1, (u > -4).long(), u),
+    "a network": lambda x, i, u: x.scatter_add(0, spread(i, u), (x[i] + u @ torch.eye(3)).softmax(1)),
     "PyG's mean": lambda x, i, u: scatter(u, i, 0, x.size(0), "mean"),
     "neighbours": lambda x, i, u: x.scatter_add(0, spread(i, u), x[i.flip(0)]),
 }
@@ -74,7 +75,7 @@ ANY_OPSET = {
     "histogram": lambda x, i, u: torch.zeros_like(x).index_put((i,), x.new_ones(()), True),
 }
 WRONG = [
-    *((name, f, opset) for name, f in LEGACY_SUMS.items() for opset in (11, 15)),
+    *((name, f, opset) for name, f in LEGACY_SUMS.items() for opset in (11, 13, 15)),
     *((name, f, opset) for name, f in ANY_OPSET.items() for opset in (12, 18)),
     ("scatter_add", LEGACY_SUMS["scatter_add"], 9),
     ("PyG's max", lambda x, i, u: scatter(u, i, 0, x.size(0), "max"), 18),
@@ -122,6 +123,9 @@ TWINS = {
     "reset and copy": lambda x, i, u: x.scatter(0, spread(i, u), 0.0).scatter(
         0, spread(i, u), x[i]
     ),
+    "reset and write": lambda x, i, u: x.scatter(1, (u > -4).long()[:, :1], 0.0).scatter(
+        1, (u > -4).long()[:, :1], u
+    ),
     "top two": lambda x, i, u: x + torch.zeros_like(x).scatter(1, x.topk(2).indices, 1.0),
     "max with zeros": lambda x, i, u: torch.zeros_like(x).scatter_reduce(
         0, spread(i, u), u, "amax"
@@ -137,6 +141,13 @@ def test_twin_that_means_what_it_says_is_not_mended(name, opset):
     assert_close(our_session(result).run(["named"], ROWS), eager(TWINS[name], ROWS))
 
 
+def test_zeros_written_first_are_no_mean_in_a_legacy_file():
+    def formula(x, i, u):
+        return x.scatter(0, spread(i, u), 0.0).scatter(0, spread(i, u), u)
+
+    assert not optimize_with_report(export(formula, 18, is_dynamic=True))[1].mended
+
+
 def test_metadata_shows_that_a_mask_added_to_x_overwrites():
     def formula(x, i, u):
         return x + mask(x, i, u)
@@ -150,6 +161,11 @@ UPDATES = {
     "ones": lambda x, i, u: torch.ones_like(u),
     "a row": lambda x, i, u: x[0].expand_as(u),
     "looked up": lambda x, i, u: x[i],
+    "the first of u": lambda x, i, u: u[:1].expand_as(u),
+    "a repeated row": lambda x, i, u: u[0].repeat(u.size(0), 1),
+    "looked up by a function": lambda x, i, u: x[i] * x[i // 2],
+    "contracted": lambda x, i, u: torch.einsum("ed,kd->ek", x[i], x[:3]),
+    "padded": lambda x, i, u: torch.nn.functional.pad(x[i][:, :2], (0, 1)),
     "a layer on those": lambda x, i, u: (x.index_select(0, i) @ torch.eye(3) + x[0]).relu() * 2,
 }
 

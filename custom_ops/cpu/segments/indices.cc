@@ -57,6 +57,14 @@ void check_indices(Context& context, const SegmentPlan& plan) {
   });
 }
 
+bool are_sorted(Context& context, const SegmentPlan& plan) {
+  const IndexArray ids = plan.segments.ids;
+  const int64_t count = plan.messages.count;
+  return count == 0 ||
+         (ids[0] >= 0 && ids[count - 1] < plan.segments.count && looks_sorted(plan) &&
+          is_flawless(context, count - 1, [=](int64_t i) { return ids[i + 1] < ids[i]; }));
+}
+
 bool looks_sorted(const SegmentPlan& plan) {
   constexpr int64_t kSamples = 32;
   const int64_t count = plan.messages.count;

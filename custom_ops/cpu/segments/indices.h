@@ -35,6 +35,21 @@ void for_each_block(Context& context, const SegmentPlan& plan, Use use) {
 // For a run that has no output to compute.
 void check_indices(Context& context, const SegmentPlan& plan);
 
+// Whether no flaw(i) below `count` has a bit set.
+template <class Flaw>
+bool is_flawless(Context& context, int64_t count, Flaw flaw) {
+  std::atomic<bool> flawless = true;
+  context.parallel_for_ranges(count, 64 << 10, [&](int64_t begin, int64_t end) HWY_ATTR {
+    int64_t flaws = 0;
+    for (int64_t i = begin; i < end; ++i) flaws |= flaw(i);
+    if (flaws != 0) flawless = false;
+  });
+  return flawless;
+}
+
+// Whether the ids are in order, in range, and none of them negative.
+bool are_sorted(Context& context, const SegmentPlan& plan);
+
 // Judges by a sample, so true proves nothing.
 bool looks_sorted(const SegmentPlan& plan);
 

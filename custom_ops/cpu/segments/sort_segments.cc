@@ -8,27 +8,6 @@ namespace {
 
 constexpr int64_t kTaskMessages = 16 << 10;
 
-// Whether no flaw(i) below `count` has a bit set.
-template <class Flaw>
-bool is_flawless(Context& context, int64_t count, Flaw flaw) {
-  std::atomic<bool> flawless = true;
-  context.parallel_for_ranges(count, 4 * kTaskMessages, [&](int64_t begin, int64_t end) HWY_ATTR {
-    int64_t flaws = 0;
-    for (int64_t i = begin; i < end; ++i) flaws |= flaw(i);
-    if (flaws != 0) flawless = false;
-  });
-  return flawless;
-}
-
-// Whether the ids are their own answer: in order, in range, and none of them negative.
-bool are_sorted(Context& context, const SegmentPlan& plan) {
-  const IndexArray ids = plan.segments.ids;
-  const int64_t count = plan.messages.count;
-  return count == 0 ||
-         (ids[0] >= 0 && ids[count - 1] < plan.segments.count && looks_sorted(plan) &&
-          is_flawless(context, count - 1, [=](int64_t i) { return ids[i + 1] < ids[i]; }));
-}
-
 struct Outputs {
   int32_t* ids;
   int64_t* order;

@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from ort_ext.rewrite.analysis.sizes import Size, Symbol, is_small, unknown
-from ort_ext.rewrite.analysis.terms import Term
+from ort_ext.rewrite.analysis.terms import Term, require
 from ort_ext.schema import SCHEMAS, StaticInput, infer_shapes
 
 # A step fills in what it can prove of a term, or returns an earlier term that equals it.
@@ -49,11 +49,13 @@ def infer_with_library(outputs: Sequence[Term]) -> None:
         StaticInput(term.shape, term.elements[0] if term.elements else None) if term else None
         for term in first.inputs
     ]
-    for term, dims in zip(outputs, infer_shapes(schema, inputs, first.attributes), strict=True):
+    shapes = infer_shapes(schema, inputs, first.attributes)
+    require(len(shapes) == len(outputs))
+    for term, dims in zip(outputs, shapes, strict=True):
         if dims is not None:
             set_shape(term, dims)
     if (own_type := first[0].dtype) in schema.types:
-        for term, code in zip(outputs, schema.output_types(own_type), strict=True):
+        for term, code in zip(outputs, schema.output_types(own_type, len(outputs)), strict=True):
             term.dtype = ir.DataType(code)
 
 

@@ -15,7 +15,8 @@ from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
 
 # The rules and the analysis were written for the operators of these standard opsets. An older
 # model is raised first, and a newer one is left alone.
-OPSETS = range(13, 29)
+# Before 14, Reshape cannot be given a size of 0.
+OPSETS = range(14, 29)
 
 
 @dataclasses.dataclass(frozen=True)

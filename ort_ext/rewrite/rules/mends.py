@@ -81,6 +81,15 @@ def _reset_by(scatter: Term) -> Term:
     return reset if reset["updates"].fill == 0 else ABSENT
 
 
+def _is_written_for_a_mean(reset: Term, scatter: Term) -> bool:
+    """The exporter spells out that neither reduces, and gives the zeros the shape of the updates."""
+    nodes = (term.value.producer() for term in (reset, scatter))
+    is_spelt_out = all(node and "reduction" in node.attributes for node in nodes)
+    zeros, updates = reset["updates"], scatter["updates"]
+    is_shaped_so = zeros.static or (zeros.op == "ConstantOfShape" and zeros.shape == updates.shape)
+    return is_spelt_out and is_shaped_so and not torch_call(reset)
+
+
 @rule(
     "scatter_reduce(mean) kept the last value of each segment, and not their mean",
     op.ScatterElements(..., reduction="none"),
@@ -90,7 +99,7 @@ def mean_that_overwrites(editor: Editor, term: Term) -> Term | None:
     is_mean: object
     if call is None:
         # Without metadata only include_self=False shows, by the zeros that it writes first.
-        is_mean = reset and not torch_call(reset) and repeats_of(term) is Repeats.DIFFER
+        is_mean = reset and _is_written_for_a_mean(reset, term) and repeats_of(term) is Repeats.DIFFER
         include_self = False
     else:
         is_mean = call["name"].startswith("aten.scatter_reduce") and re.search(

@@ -13,11 +13,14 @@ from ort_ext.rewrite.rules.scatters import axis_of
 
 _RESHAPES = frozenset(["Cast", "Expand", "Flatten", "Reshape", "Squeeze", "Tile", "Unsqueeze"])
 
+# A value, and its axis that counts the updates if that is known.
+Place = tuple[Term, int | None]
+
 
 class Repeats(enum.Enum):
     # The index never repeats, so overwriting and summing agree.
     NONE = enum.auto()
-    # The updates at a repeated index are equal, so overwriting has a meaning.
+    # The updates at a repeated index may always be equal, and then overwriting has a meaning.
     AGREE = enum.auto()
     # Which update wins is defined neither in ONNX nor in the frameworks.
     DIFFER = enum.auto()
@@ -29,7 +32,7 @@ def repeats_of(scatter: Term) -> Repeats:
             return Repeats.NONE
     except UnprovedError:
         pass
-    return Repeats.AGREE if _updates_agree(scatter) else Repeats.DIFFER
+    return Repeats.DIFFER if _updates_vary(scatter) else Repeats.AGREE
 
 
 def _unwrapped(term: Term) -> Term:
@@ -69,10 +72,10 @@ def _is_laid_along(index: Term, vector: Term, axis: int) -> bool:
     )
 
 
-def _updates_agree(scatter: Term) -> bool:
-    """Whether the updates are made only of constants, and of what the index itself looks up.
+def _updates_vary(scatter: Term) -> bool:
+    """Whether the updates are seen to depend on their position, other than through the index.
 
-    It walks back from the updates, and follows the axis that counts them for as long as it can.
+    It walks back from the updates along the axis that counts them. What it cannot follow is no proof.
     """
     keys = _keys(scatter["indices"])
     axis = None
@@ -91,14 +94,16 @@ def _updates_agree(scatter: Term) -> bool:
         )
         if is_single or term.fill is not None or term.op == "ConstantOfShape":
             continue
-        if _unwrapped(term) in keys or (
-            term.op.startswith("Gather") and _unwrapped(term[1]) in keys
-        ):
+        if _unwrapped(term) in keys:
             continue
-        if (sources := _sources(term, axis)) is None:
-            return False
-        pending += sources
-    return True
+        if not term.op or term.op in ("Constant", "Range"):
+            if axis is not None or not term.static:
+                return True
+        elif (sources := _sources(term, axis)) is None:
+            return True
+        else:
+            pending += sources
+    return False
 
 
 def _keys(index: Term) -> set[Term]:
@@ -109,34 +114,65 @@ def _keys(index: Term) -> set[Term]:
     return {source, *map(_unwrapped, source.inputs if is_joined else ())}
 
 
-def _sources(term: Term, axis: int | None) -> list[tuple[Term, int | None]] | None:
-    """The values that `term` is made of along `axis`; None if its position there may matter."""
+def _sources(term: Term, axis: int | None) -> list[Place] | None:
+    """The values that `term` is made of along `axis`; None if it moves them along that axis."""
     first = term[0]
     if term.op in ELEMENTWISE or term.op in ("Cast", "CastLike", "Expand"):
         operands = term.inputs if term.op in ELEMENTWISE else [first]
-        found: list[tuple[Term, int | None]] = []
+        found: list[Place] = []
         for operand in filter(None, operands):
             if axis is None or operand.shape is None or term.shape is None:
                 found.append((operand, None))
             elif (own := axis - term.rank + operand.rank) >= 0:
                 found.append((operand, own))
         return found
+    if term.op.startswith("Gather"):
+        return [_source_of_lookup(term, axis)]
     if axis is None or term.shape is None or first.shape is None:
-        is_rearranged = term.op in _RESHAPES or term.op in ("Slice", "Transpose")
-        return [(first, None)] if is_rearranged else None
+        return [(first, None)] if first and term.op not in ("Shape", "Size") else []
     if term.op == "Transpose":
         return [(first, permutation(term)[axis])]
     if term.op == "Concat":
         return None if term.axis(term.get("axis")) == axis else [(x, axis) for x in term.inputs]
-    if term.op in ("Gemm", "MatMul") and axis < term.rank - 1 and len(term[1].shape or ()) == 2:
-        return None if term.op == "Gemm" and term.get("transA") else [(first, axis)]
-    if term.op in _RESHAPES or term.op == "Slice":
-        # A slice along the axis is how the exporter trims the updates to the index.
-        keeps_axis = term.op == "Slice" or first.dims[: axis + 1] == term.dims[: axis + 1]
-        return [(first, axis if keeps_axis else None)]
-    is_by_row = term.op.startswith("Reduce") or term.op.endswith(
-        ("Normalization", "Softmax", "Split")
-    )
-    return (
-        [(first, axis)] if is_by_row and first.dims[: axis + 1] == term.dims[: axis + 1] else None
-    )
+    if term.op == "Slice":
+        return _sources_of_slice(term, axis)
+    if term.op == "Einsum" and "." not in (equation := term.get("equation").replace(" ", "")):
+        formulas, _, result = equation.partition("->")
+        letter, named = result[axis : axis + 1], zip(term.inputs, formulas.split(","), strict=False)
+        return [(x, letters.index(letter)) for x, letters in named if letter and letter in letters]
+    if term.op == "Gemm" and term.get("transA"):
+        return [(first, 1)] if axis == 0 else []
+    if term.op in ("Tile", "Pad") or first.dims[: axis + 1] == term.dims[: axis + 1]:
+        return [(first, axis)]
+    if term.op in _RESHAPES:
+        is_added = term.dims[axis] not in first.dims
+        return [(first, None if is_added else first.dims.index(term.dims[axis]))]
+    return [(first, 0)] if axis == 0 and first.rank else []
+
+
+def _source_of_lookup(term: Term, axis: int | None) -> Place:
+    table, index = term.inputs
+    if axis is None or table.shape is None or index.shape is None:
+        return (table if index.shape == () else index), None
+    if term.op != "Gather":
+        return index, min(axis, index.rank - 1)
+    start = table.axis(term.get("axis"))
+    if start <= axis < start + index.rank:
+        return index, axis - start
+    return table, axis if axis < start else axis - index.rank + 1
+
+
+def _sources_of_slice(term: Term, axis: int) -> list[Place] | None:
+    data, starts, ends = term["data"], term["starts"].elements, term["ends"].elements
+    axes = term["axes"].elements if term["axes"] else range(len(starts or ()))
+    steps = term["steps"].elements if term["steps"] else [1] * len(starts or ())
+    for at, along in enumerate(axes or ()):
+        if along not in (axis, axis - data.rank) or not (starts and steps):
+            continue
+        start, end = starts[at], ends[at] if ends else None
+        if isinstance(start, int) and (end == start + 1 or (start == -1 and steps[at] == 1)):
+            return []
+        # From 0 on is how the exporter trims the updates to the index.
+        if (start, steps[at]) != (0, 1):
+            return None
+    return [(data, axis)]

@@ -9,7 +9,7 @@ from ort_ext.rewrite.analysis.layout import permutation
 from ort_ext.rewrite.analysis.sizes import origins, product
 from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import Match, Pattern, Variable, of_rank, op, reduction
+from ort_ext.rewrite.patterns import Pattern, Variable, op
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.reduction import Reduction
 from ort_ext.rewrite.rules.views import gathered_rows
@@ -81,32 +81,3 @@ def add_lookups(editor: Editor, term: Term) -> Term | None:
     count = editor.sizes(term.dims[:1])
     each = Reduction(left[0], lowering.counting(editor, count), "sum", "error", indices=left[1])
     return each.emit(editor, base=each.emit(editor, count=count), data=right[0], indices=right[1])
-
-
-@rule(
-    "Dot product for each head",
-    lambda heads, directions: reduction(
-        "ReduceSum", heads.of(of_rank(3)) * directions, axis=-1, keepdims=0
-    ),
-)
-def headwise_dot(
-    editor: Editor, term: Term, match: Match, heads: Term, directions: Term
-) -> Term | None:
-    """One product in place of two passes and a stored tensor.
-
-    Every head meets every direction, and only the diagonal is kept. So no head's infinity or NaN
-    reaches another, as it would through the zeros of a block-diagonal matrix.
-    """
-    rows, count, width = heads.dims
-    if term.dtype != DataType.FLOAT or not (isinstance(count, int) and isinstance(width, int)):
-        return None
-    if not (
-        0 < count <= editor.target.most_heads_in_a_product and width and match.is_private(term)
-    ):
-        return None
-    if directions.shape not in [(1, count, width), (count, width)]:
-        return None
-    matrix = editor.reshape(directions, [count, width])
-    products = editor.op("Gemm", editor.reshape(heads, [rows * count, width]), matrix, transB=1)
-    bounds = map(editor.constant, ([0], [count * count], [1], [count + 1]))
-    return editor.op("Slice", editor.reshape(products, [rows, count * count]), *bounds)

@@ -1,0 +1,57 @@
+"""The headline: graph networks as people ship them, from the stock exporter's file."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+from benchmarks import models
+from benchmarks.harness import Case, Contest, Settings
+from benchmarks.peers import installed
+
+# The ratio to the fastest peer that each should reach. Dense layers keep some of them under 2.
+GOALS = {
+    "meshgraphnet": 1.3,
+    "tracking": 2.5,
+    "edgeconv": 3,
+    "gatv2": 3,
+    "transformerconv": 2.5,
+    "pna": 4,
+    "link_dot": 1.3,
+    "hetero_sage": 1.5,
+    "nnconv": 1,
+    "gine": 1.15,
+    "dmpnn": 1.3,
+}
+OTHER_FAMILIES = ("egnn", "cgcnn", "point_transformer")
+
+
+def _contest(settings: Settings, name: str, goal: float, **size: int) -> Contest:
+    import torch
+
+    from benchmarks import networks, zoo_models
+
+    torch.manual_seed(0)
+    workload = getattr(zoo_models, name)(**size)
+    module, tensors = workload.module.eval(), workload.timed
+    model = networks.export_workload(workload)
+    feeds = {value.name: x.numpy() for value, x in zip(model.graph.input, tensors, strict=True)}
+
+    def compiled() -> Any:
+        torch.compiler.reset()
+        frozen = torch.compile(module, dynamic=True, options={"freezing": True})
+        return models.eager(frozen, *tensors)
+
+    peers = {"torch": lambda: models.eager(module, *tensors), "torch.compile": compiled}
+    return models.contest(model, feeds, settings, peers, goal)
+
+
+def cases(settings: Settings) -> Iterator[Case]:
+    if "PyG" not in installed():
+        return
+    contest = functools.partial(functools.partial, _contest, settings)
+    for name, goal in GOALS.items():
+        yield Case("Shipped graph networks", name, contest(name, goal))
+    for name in () if settings.quick else OTHER_FAMILIES:
+        yield Case("Other families", name, contest(name, 2))
+    for name in () if settings.quick else ("gine", "dmpnn"):
+        yield Case("One molecule", f"{name}, one molecule", contest(name, 2.5, count=1))

@@ -1,0 +1,86 @@
+#include "cpu/rows/dense.h"
+
+ORT_EXT_BEGIN_ISA
+namespace {
+
+// Columns from `column` on, kVectors vectors of them, of which the last may be partial.
+template <class N, int kVectors, bool kWhole>
+HWY_NOINLINE void run_panel(const Layer<N>& layer, int rows, int64_t column, N* out) {
+  using V = VectorOf<N>;
+  constexpr int kRows = kVectors > 2 || HWY_REGISTERS < 32 ? 6 : 8;
+  static_assert(kRowStep % kRows == 0);
+  const int64_t width = layer.width, last_lanes = width - column - (kVectors - 1) * V::kLanes;
+  for (int first = 0; first < rows; first += kRows) {
+    V totals[kRows][kVectors];
+    const auto for_each_total = [&](auto use) __attribute__((always_inline)) HWY_ATTR {
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) use(totals[r][v], r, v);
+      }
+    };
+    for_each_total([](V& total, int, int) HWY_ATTR { total = V(0); });
+
+    // The addends are often looked up, and arrive while the products are summed.
+    for (const auto& addend : layer.addends) {
+      for_each_total([&](V&, int r, int v) HWY_ATTR { prefetch(addend.rows[first + r] + column + v * V::kLanes); });
+    }
+    for (const auto& product : layer.products) {
+      const N* inputs[kRows];
+#pragma GCC unroll 8
+      for (int r = 0; r < kRows; ++r) inputs[r] = product.rows[first + r];
+      const N* weights = product.matrix + column * product.depth;
+#pragma GCC unroll 2
+      for (int64_t k = 0, depth = product.depth; k < depth; ++k, weights += kVectors * V::kLanes) {
+        V row[kVectors];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) row[v] = in_register(load<V>(weights + v * V::kLanes));
+        for_each_total([&](V& total, int r, int v) HWY_ATTR { total = mul_add(V(inputs[r][k]), row[v], total); });
+      }
+    }
+    for (const auto& addend : layer.addends) {
+      const V sign(addend.sign);
+      for_each_total([&](V& total, int r, int v) HWY_ATTR {
+        const N* from = addend.rows[first + r] + column + v * V::kLanes;
+        total = mul_add(kWhole || v < kVectors - 1 ? load<V>(from) : load_first<V>(from, last_lanes), sign, total);
+      });
+    }
+    const V lowest(layer.clamps ? 0 : -kInfinity<N>);
+    for_each_total([&](V& total, int r, int v) HWY_ATTR {
+      N* to = out + (first + r) * width + column + v * V::kLanes;
+      const V result = at_least(total, lowest);
+      kWhole || v < kVectors - 1 ? store(result, to) : store_first(result, to, last_lanes);
+    });
+  }
+}
+
+template <class N, int kVectors>
+void run_last_panel(const Layer<N>& layer, int rows, int64_t column, N* out) {
+  constexpr int kLanes = VectorOf<N>::kLanes;
+  if (const int64_t rest = layer.width - column; rest > (kVectors - 1) * kLanes) {
+    // Without AVX-512 a partial load is slow, and with it not worth a loop of its own.
+    if constexpr (HWY_MAX_BYTES < 64) {
+      if (rest == kVectors * kLanes) return run_panel<N, kVectors, true>(layer, rows, column, out);
+    }
+    run_panel<N, kVectors, false>(layer, rows, column, out);
+  } else if constexpr (kVectors > 1) {
+    run_last_panel<N, kVectors - 1>(layer, rows, column, out);
+  }
+}
+
+}  // namespace
+
+template <class N>
+void run_layer(const Layer<N>& layer, int rows, N* out) {
+  constexpr int kVectors = kPanelColumns<N> / VectorOf<N>::kLanes;
+  int64_t column = 0;
+  for (; column + kPanelColumns<N> <= layer.width; column += kPanelColumns<N>) {
+    run_panel<N, kVectors, true>(layer, rows, column, out);
+  }
+  run_last_panel<N, kVectors>(layer, rows, column, out);
+}
+
+template void run_layer(const Layer<float>&, int, float*);
+template void run_layer(const Layer<double>&, int, double*);
+
+ORT_EXT_END_ISA

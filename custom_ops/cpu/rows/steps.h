@@ -1,0 +1,28 @@
+// The steps that work within the rows of a tile. Each writes packed rows to `out`.
+#pragma once
+
+#include <span>
+
+#include "cpu/rows/tile.h"
+
+ORT_EXT_BEGIN_ISA
+
+template <class N>
+struct RowSteps {
+  using Operands = std::span<const Rows<N>>;
+
+  // Each column of the second operand stands for `repeat` columns. `out` may be an operand's.
+  static void elementwise(int formula, float alpha, Operands operands, int64_t repeat, int rows, N* out);
+
+  static void concat(Operands operands, int rows, N* out);
+  static void repeat(Rows<N> x, int64_t times, int rows, N* out);
+
+  // The sums of every `size` columns of one operand, or of the product of two.
+  static void sum(Operands operands, int64_t size, int rows, N* out);
+
+  // The operands are x, the scale and the bias, and for a batch also its mean and variance.
+  static void layer_norm(Operands operands, N epsilon, int rows, N* out);
+  static void batch_norm(Operands operands, N epsilon, int rows, N* out);
+};
+
+ORT_EXT_END_ISA

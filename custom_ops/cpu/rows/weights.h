@@ -1,0 +1,95 @@
+// A program's vectors and matrices, widened and laid out for its instructions.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "core/context.h"
+#include "cpu/rows/dense.h"
+#include "ops/schedule.h"
+
+ORT_EXT_BEGIN_ISA
+
+// Widens elements [first, first + count) of `tensor`.
+template <class N>
+void read_elements(const Tensor& tensor, int64_t first, int64_t count, N* to) {
+  FloatTypes::visit(tensor.type, [&]<class T>(T) HWY_ATTR {
+    if constexpr (std::is_same_v<Compute<T>, N>) convert(tensor.as<T>() + first, count, to);
+  });
+}
+
+template <class N>
+class Weights {
+ public:
+  Weights(const Context& context, const Program& program, const Schedule& schedule, int tile_rows)
+      : of_values_(schedule.values.size()) {
+    int64_t size = 0;
+    const auto reserve = [&](int64_t more) { return std::exchange(size, size + round_up(more, kAlignment)); };
+    for (size_t i = 0; i < schedule.values.size(); ++i) {
+      const TileValue& value = schedule.values[i];
+      if (value.constant >= 0) of_values_[i] = reserve(value.width * (is_tiled(value) ? tile_rows : 1));
+    }
+    for (const DensePart& part : schedule.parts) {
+      of_parts_.push_back(reserve(packed_size<N>(schedule.values[part.value].width, program.statements[part.matrix].width)));
+    }
+    storage_.resize(size + kAlignment);
+    first_ = storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % kCacheLine / sizeof(N);
+    for (size_t i = 0; i < schedule.values.size(); ++i) {
+      const TileValue& value = schedule.values[i];
+      if (value.constant < 0) continue;
+      const std::vector<N> elements = elements_of(context, program.statements[value.constant]);
+      const int64_t times = value.width / std::ssize(elements);
+      for (int64_t at = 0; at < value.width * (is_tiled(value) ? tile_rows : 1); ++at) {
+        first_[of_values_[i] + at] = elements[at % value.width / times];
+      }
+    }
+    for (size_t i = 0; i < schedule.parts.size(); ++i) {
+      pack(context, program, schedule.parts[i], schedule.values[schedule.parts[i].value].width, first_ + of_parts_[i]);
+    }
+  }
+  Weights(const Weights&) = delete;
+
+  // A narrow constant is written out for each row of a tile, so that vectors can span rows.
+  static bool is_tiled(const TileValue& value) { return value.width < VectorOf<N>::kLanes; }
+
+  const N* constant(size_t value) const { return first_ + of_values_[value]; }
+  const N* matrix(size_t part) const { return first_ + of_parts_[part]; }
+
+  // For each row of a part that multiplies a difference, the largest size of its weights.
+  std::span<const N> largest(size_t part) const { return largest_[part]; }
+
+ private:
+  static constexpr int64_t kAlignment = kCacheLine / sizeof(N);
+
+  static std::vector<N> elements_of(const Context& context, const Statement& statement) {
+    if (statement.kind() == StepKind::kNumber) return {static_cast<N>(statement.numbers[0])};
+    std::vector<N> elements(statement.width);
+    read_elements(context.input(statement.port), 0, statement.width, elements.data());
+    return elements;
+  }
+
+  void pack(const Context& context, const Program& program, const DensePart& part, int64_t depth, N* to) {
+    const Statement& matrix = program.statements[part.matrix];
+    const bool is_transposed = matrix.kind() == StepKind::kTransposedMatrix;
+    std::vector<N> elements(depth * matrix.width);
+    for (int64_t line = 0; line < (is_transposed ? matrix.width : 1); ++line) {
+      read_elements(context.input(matrix.port),
+                    is_transposed ? line * matrix.depth + part.first_row : part.first_row * matrix.width,
+                    is_transposed ? depth : std::ssize(elements), &elements[line * depth]);
+    }
+    std::vector<N>& largest = largest_.emplace_back(depth);
+    const auto element = [&](int64_t row, int64_t column) {
+      const N weight = elements[is_transposed ? column * depth + row : row * matrix.width + column];
+      largest[row] = std::max(largest[row], magnitude(weight));
+      return weight;
+    };
+    pack_matrix(depth, matrix.width, element, to);
+  }
+
+  std::vector<N> storage_;
+  N* first_;
+  std::vector<int64_t> of_values_, of_parts_;
+  std::vector<std::vector<N>> largest_;
+};
+
+ORT_EXT_END_ISA

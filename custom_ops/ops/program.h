@@ -1,0 +1,87 @@
+// The text of a row program, read and checked. docs/row-programs.md defines the language.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/tensor.h"
+#include "math/reduction.h"
+
+namespace ort_ext {
+
+inline constexpr int64_t kMaxProgramBytes = 256 << 10;
+inline constexpr int kMaxStatements = 2048;
+inline constexpr int64_t kMaxRowWidth = 1 << 20;
+// Of all the values of a program together, which bounds the memory of a tile.
+inline constexpr int64_t kMaxTotalWidth = 4 << 20;
+
+enum class StepKind {
+  // Each of these takes the node's next input.
+  kRows,
+  kTable,
+  kIds,
+  kCount,
+  kVector,
+  kMatrix,
+  kTransposedMatrix,
+
+  kNumber,
+  kGroup,
+  kUnsignedGroup,
+  kLookup,
+  kSlice,
+  kConcat,
+  kRepeat,
+  kElementwise,
+  kDense,
+  kLayerNorm,
+  kBatchNorm,
+  kSum,
+
+  // Each of these makes the node's next output.
+  kWrite,
+  kReduce,
+  kSoftmaxSum,
+};
+
+struct StepInfo {
+  std::string_view name;
+  StepKind kind;
+  // A letter for each: a value, or a table, ids, count, matrix, vector ('u') or group. A last '+'
+  // allows more values.
+  std::string_view operands;
+  std::vector<std::string_view> numbers = {};  // The names of those that follow the operands.
+  int formula = -1;                            // An element-wise step's place in math/steps.inl.
+  Reduction reduction = Reduction::kSum;
+
+  bool takes_input() const { return kind < StepKind::kNumber; }
+  bool makes_output() const { return kind >= StepKind::kWrite; }
+};
+
+const std::vector<StepInfo>& program_steps();
+
+struct Statement {
+  std::string name;  // Empty for an output.
+  const StepInfo* step;
+  std::vector<int> operands = {};  // Earlier statements.
+  std::vector<double> numbers = {};
+  int64_t width = 0;  // Of a value's or a table's rows, or of the product with a matrix.
+  int64_t depth = 0;  // The width that a matrix takes.
+  int port = -1;      // Its place among the node's inputs or outputs.
+
+  StepKind kind() const { return step->kind; }
+};
+
+struct Program {
+  std::vector<Statement> statements;
+  std::vector<int> inputs, outputs;  // Statements.
+  int group = -1;
+
+  const Statement& operand(const Statement& of, size_t i) const { return statements[of.operands[i]]; }
+};
+
+// Throws an error that names the line.
+Program parse_program(std::string_view text);
+
+}  // namespace ort_ext

@@ -1,0 +1,67 @@
+// A row program as instructions for one tile: neighbouring steps are merged, and values that are
+// never alive together share their room. It is made once for a node.
+#pragma once
+
+#include "ops/program.h"
+
+namespace ort_ext {
+
+// The rows of one tile. They lie in its room, among the constants, or wherever they were found.
+struct TileValue {
+  int64_t width;
+  int64_t room = -1;   // Its first column in the tile's room, if it has any.
+  int constant = -1;   // The statement of a vector or a number, which is spread to `width`.
+  int part_of = -1;    // The value that a slice looks into.
+};
+
+// Some rows of a dense layer's matrix, and the value that they multiply.
+struct DensePart {
+  int value, matrix;
+  int64_t first_row;
+  // Set if the value is table[ids], or table[ids] - table[minus_ids]. The table may then be
+  // multiplied once, in place of each row.
+  int table = -1, ids = -1, minus_ids = -1;
+};
+
+struct Instruction {
+  enum class Kind {
+    kRead,
+    kLookup,
+    kSlice,
+    kConcat,
+    kRepeat,
+    kElementwise,
+    kDense,      // The sum of its parts' products and of its operands.
+    kLayerNorm,
+    kBatchNorm,
+    kSum,        // Of its operand, or of the product of two.
+    kPowers,     // e^(score - the segment's largest so far), for a softmax.
+    kWrite,
+    kReduce,     // A second operand is the powers whose sum divides the result.
+  };
+
+  Kind kind;
+  int statement;
+  int result = -1;
+  std::vector<int> operands = {};
+  int64_t repeat = 1;  // For how many columns each of the last operand's stands.
+  int formula = -1;
+  std::vector<int> parts = {};
+  bool clamps = false;  // Whether a Relu follows a dense layer.
+  // Room that lasts from one tile to the next, for a segment that goes on; in elements.
+  int64_t carried = -1;
+  // The only parts that need the result, if no other instruction does.
+  std::vector<int> only_for = {};
+};
+
+struct Schedule {
+  std::vector<TileValue> values;
+  std::vector<DensePart> parts;
+  std::vector<Instruction> instructions;
+  int64_t room_width = 0, carried_size = 0;
+};
+
+// `lanes` is a vector's width. With `copies_inputs`, rows that are read get room, to be widened in.
+Schedule make_schedule(const Program& program, int lanes, bool copies_inputs);
+
+}  // namespace ort_ext

@@ -1,0 +1,148 @@
+"""A row program in standard ONNX: each step becomes the nodes that it stands for."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ort_ext.expansions.expr import BOOL, Expr, NoBodyError, concat, exp, op, require, where
+from ort_ext.expansions.registry import EXPANSIONS, expansion
+from ort_ext.expansions.segments import Segments, reduce_segments
+from ort_ext.schema import STEPS, Statement, parse_program
+
+_COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")
+
+
+class _Group:
+    """Reductions by segment: by our own operators where they run, and otherwise in standard ONNX."""
+
+    def __init__(self, ids: Expr, count: Expr, negative_ids: str) -> None:
+        self._ids, self._count, self._negative_ids = ids, count, negative_ids
+        self._segments = None if ids.body.has_our_operators else Segments(ids, count, negative_ids)
+
+    def reduce(self, x: Expr, reduction: str) -> Expr:
+        if self._segments:
+            return reduce_segments(self._segments, x, x.dtype, reduction, "zero")
+        return self._ours("SegmentReduce", x, reduction=reduction)
+
+    def softmax(self, scores: Expr) -> Expr:
+        if not (segments := self._segments):
+            return self._ours("SegmentSoftmax", scores)
+        peaks = segments.scatter(segments.filled(scores, -math.inf), scores, "max")
+        powers = exp(scores - segments.gather(peaks))
+        return powers / segments.gather(segments.scatter(segments.filled(scores, 0), powers, "sum"))
+
+    def _ours(self, op_type: str, x: Expr, **attributes: str) -> Expr:
+        return op(op_type, x, self._ids, self._count, is_ours=True, negative_ids=self._negative_ids, **attributes)
+
+
+def _repeat(x: Expr, width: int, times: int) -> Expr:
+    column = op("Unsqueeze", x, [2])
+    return op("Expand", column, [1, 1, times]).reshape([-1, width * times])
+
+
+def _elementwise(step: str, operands: list[Expr], numbers: tuple[float, ...]) -> Expr:
+    attributes = dict(zip(STEPS[step].numbers, numbers, strict=True))
+    x, *others = operands
+    if step in _COMPARISONS:
+        return op(step, *operands, dtype=BOOL).cast(x.dtype)
+    if step == "Where":
+        return where(x.equals(0), others[1], others[0])
+    if step == "Swish":
+        return x * op("Sigmoid", x)
+    # The runtime lacks these in float64, or computes them less exactly.
+    if step == "LeakyRelu":
+        return where(x < 0, x * attributes["alpha"], x)
+    if step in EXPANSIONS and step != "Relu":
+        result = EXPANSIONS[step](x, **attributes)
+        assert isinstance(result, Expr)
+        return result
+    return op(step, *operands)
+
+
+def _layer_norm(x: Expr, scale: Expr, bias: Expr, epsilon: float) -> Expr:
+    if x.body.opset >= 17:
+        return op("LayerNormalization", x, scale.reshape([-1]), bias.reshape([-1]), epsilon=epsilon)
+    deviation = x - x.reduce("Mean", 1)
+    return deviation / op("Sqrt", (deviation * deviation).reduce("Mean", 1) + epsilon) * scale + bias
+
+
+def _evaluate(statement: Statement, operands: list[Any], widths: list[int], first: Expr) -> Any:
+    """Every value is a matrix, with one row if it is the same for all."""
+    step, numbers, width = statement.step, statement.numbers, statement.width
+    if STEPS[step].is_elementwise:
+        return _elementwise(step, operands, numbers)
+    x: Any = operands[0] if operands else None
+    if step.startswith("segment_") and step != "segment_softmax_sum":
+        return operands[1].reduce(x, step.removeprefix("segment_"))
+    forms: dict[str, Callable[[], Any]] = {
+        "number": lambda: first.body.constant(numbers[0], first.dtype).reshape([1, 1]),
+        "group": lambda: _Group(x, operands[1], "wrap"),
+        "unsigned_group": lambda: _Group(x, operands[1], "error"),
+        "lookup": lambda: op("Gather", *operands),
+        "slice": lambda: op("Slice", x, [int(numbers[0])], [int(numbers[1])], [1]),
+        "concat": lambda: op("Concat", *operands, axis=1),
+        "repeat": lambda: _repeat(x, widths[0], int(numbers[0])),
+        "dense": lambda: op("MatMul", *operands),
+        "layer_norm": lambda: _layer_norm(x, operands[1], operands[2], numbers[0]),
+        "batch_norm": lambda: (x - operands[3]) * (operands[1] / op("Sqrt", operands[4] + numbers[0])) + operands[2],
+        "sum": lambda: x.reshape([-1, width, int(numbers[0])]).reduce("Sum", 2, keepdims=False),
+        "write": lambda: x,
+        "segment_softmax_sum": lambda: operands[2].reduce(
+            operands[1] * _repeat(operands[2].softmax(x), widths[0], width // widths[0]), "sum"
+        ),
+    }
+    return forms[step]()
+
+
+def _read(statement: Statement, given: Expr) -> Expr:
+    if statement.step in ("ids", "count"):
+        return given
+    if statement.step == "transposed_matrix":
+        return op("Transpose", given.widen())
+    if statement.step == "vector":
+        return given.widen().reshape([1, statement.width])
+    return given.widen().reshape([-1, statement.width])
+
+
+@expansion("RowProgram")
+def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, ...]:
+    try:
+        statements = parse_program(program)
+    except ValueError as error:
+        raise NoBodyError(str(error)) from None
+    inputs = [given for given in (first, *others) if given]
+    require(len(inputs) == sum(s.is_input for s in statements), "its program has other inputs")
+    values: dict[int, Any] = dict(
+        zip((at for at, s in enumerate(statements) if s.is_input), inputs, strict=True)
+    )
+    values = {at: _read(statements[at], given) for at, given in values.items()}
+
+    # An input of one row serves for all, so a value has every row only if it depends on every input.
+    sources = {at: {at} for at in values if statements[at].step in ("rows", "ids")}
+    everything = set(sources)
+    row_count = None
+
+    def with_every_row(at: int) -> Any:
+        nonlocal row_count
+        if not isinstance(values[at], Expr) or sources.get(at) == everything:
+            return values[at]
+        for source in sorted(everything) if row_count is None else ():
+            own = values[source].shape.slice([0], [1])
+            row_count = own if row_count is None else where(own.equals(1), row_count, own)
+        assert row_count is not None
+        return op("Expand", values[at], concat(row_count, [1]))
+
+    outputs = []
+    for at, statement in enumerate(statements):
+        if statement.is_input:
+            continue
+        sources[at] = set().union(*(sources.get(operand, ()) for operand in statement.operands))
+        kinds = [sources.get(operand) for operand in statement.operands]
+        is_uneven = statement.step == "concat" and any(kind != kinds[0] for kind in kinds)
+        read = with_every_row if statement.is_output or is_uneven else values.__getitem__
+        widths = [statements[operand].width for operand in statement.operands]
+        values[at] = _evaluate(statement, list(map(read, statement.operands)), widths, first.widen())
+        sources[at] = everything if is_uneven else sources[at]
+        if statement.is_output:
+            outputs.append(op("Identity", values[at].cast(first.dtype)))
+    return tuple(outputs)

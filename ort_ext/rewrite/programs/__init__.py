@@ -1,0 +1,1 @@
+"""Fuses connected row-wise nodes into row programs."""
