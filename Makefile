@@ -51,9 +51,10 @@ $(VENV)/created:
 	$(PIP) "pip>=25.1"
 	@touch $@
 
-$(VENV)/built: $(VENV)/created pyproject.toml CMakeLists.txt $(wildcard cmake/*) $(filter custom_ops/%,$(NATIVE))
+# An isolated build would have new paths each time, and so compile everything again.
+$(VENV)/built: $(VENV)/build.group CMakeLists.txt $(wildcard cmake/*) $(filter custom_ops/%,$(NATIVE))
 	@echo "Building the library; the first time takes a few minutes."
-	$(PIP) --editable . --config-settings=build-dir=build/editable
+	$(PIP) --editable . --no-build-isolation --config-settings=build-dir=build/editable
 	@touch $@
 
 $(VENV)/%.group: $(VENV)/created pyproject.toml

@@ -76,6 +76,9 @@ class Context {
                  [&](int64_t i) { task(i * piece, std::min(size, (i + 1) * piece)); });
   }
 
+  // Writes "what: value" to the session's log, if that is verbose.
+  virtual void log(std::string_view /*what*/, std::string_view /*value*/) {}
+
   // The provider's compute stream: a cudaStream_t for CUDA.
   virtual void* stream() = 0;
 

@@ -14,6 +14,7 @@ void scatter_reduce(Context& context);
 void embedding_bag(Context& context);
 void segment_softmax(Context& context);
 void sort_segments(Context& context);
+std::unique_ptr<NodeState> read_forced_strategy(const NodeInfo& node);
 std::unique_ptr<NodeState> prepare_row_program(const NodeInfo& node);
 void row_program(Context& context);
 void bias_add(Context& context);

@@ -19,6 +19,32 @@ struct Logarithm {
   }
 };
 
+struct ErrorFunction {
+  template <class T>
+  ORT_EXT_HOST_DEVICE T operator()(T x) const {
+    return static_cast<T>(::erf(static_cast<double>(x)));
+  }
+};
+
+// Within 3 ULP in float32. It is 1 - e^(-a p(a)) for the size a of x, and 1 from 4 on.
+template <class V>
+ORT_EXT_INLINE V error_function(V x) {
+  if constexpr (kIsFloat32<V>) {
+    const V a = at_most(magnitude(x), V(4));
+    const V p = polynomial(a, 1.12837921, 0.636616448, 0.102814932, -0.0193235968, 2.0869026e-4,
+                           1.24950713e-3, -3.80224521e-4, 4.06104488e-5);
+    return with_sign_of(exponential(-a * p).minus_one(), x);
+  } else {
+    return map_lanes(x, ErrorFunction{});
+  }
+}
+
+// The product makes it NaN at infinity.
+template <class V>
+ORT_EXT_INLINE V cosine(V x) {
+  return mul_add(sin_squared(V(0.5), x), V(-2), mul_add(x, V(0), V(1)));
+}
+
 // clang-format off
 #define ORT_EXT_FOR_EACH_STEP(STEP)                                          \
   STEP(Add,            2, "",      x + y)                                    \
@@ -39,6 +65,9 @@ struct Logarithm {
   STEP(Reciprocal,     1, "",      V(1) / x)                                 \
   STEP(Exp,            1, "",      any_exponential(x))                       \
   STEP(Log,            1, "",      map_lanes(x, Logarithm{}))                \
+  STEP(Sin,            1, "",      sin_of_twice(V(0.5), x))                  \
+  STEP(Cos,            1, "",      cosine(x))                                \
+  STEP(Erf,            1, "",      error_function(x))                        \
   STEP(Tanh,           1, "",      with_sign_of(positive_tanh(magnitude(x)), x)) \
   STEP(Sigmoid,        1, "",      times_sigmoid(V(1), x))                   \
   STEP(Swish,          1, "",      times_sigmoid(x, x))                      \
@@ -63,6 +92,10 @@ struct Logarithm {
   };
 ORT_EXT_FOR_EACH_STEP(ORT_EXT_DEFINE_STEP)
 #undef ORT_EXT_DEFINE_STEP
+
+// These cost so little that they share the pass of an Add before them.
+template <class Step>
+inline constexpr bool kCanFollowAdd = std::is_same_v<Step, ReluStep> || std::is_same_v<Step, LeakyReluStep>;
 
 // Calls visit(Step{}) for each, in the table's order.
 template <class Visit>

@@ -53,6 +53,7 @@ std::vector<StepInfo> all_steps() {
     steps.push_back({Step::kName, kElementwise, std::string_view("vvv", Step::kOperands)});
     if (*Step::kAttribute) steps.back().numbers = {Step::kAttribute};
     steps.back().formula = formula++;
+    steps.back().can_follow_add = kCanFollowAdd<Step>;
   });
   return steps;
 }

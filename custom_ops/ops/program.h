@@ -54,6 +54,7 @@ struct StepInfo {
   std::vector<std::string_view> numbers = {};  // The names of those that follow the operands.
   int formula = -1;                            // An element-wise step's place in math/steps.inl.
   Reduction reduction = Reduction::kSum;
+  bool can_follow_add = false;
 
   bool takes_input() const { return kind < StepKind::kNumber; }
   bool makes_output() const { return kind >= StepKind::kWrite; }

@@ -7,6 +7,17 @@ using enum StepKind;
 
 bool has_a_row_each(const Statement& input) { return input.kind() == kRows || input.kind() == kIds; }
 
+// The fewest axes, from one on, after which the rest make a row of `width`; 0 if no number does.
+size_t leading_axes(const Shape& shape, int64_t width) {
+  size_t found = 0;
+  for (size_t axes = shape.size(); axes > 0; --axes) {
+    if (width == 1) found = axes;
+    if (shape[axes - 1] <= 0 || width % shape[axes - 1] != 0) break;
+    width /= shape[axes - 1];
+  }
+  return found;
+}
+
 StaticShapes infer_shapes(std::span<const StaticInput> inputs, const Attributes& attributes) {
   const Program program = parse_program(attributes.text("program"));
   if (inputs.size() < program.inputs.size()) return StaticShapes(program.outputs.size());
@@ -15,7 +26,8 @@ StaticShapes infer_shapes(std::span<const StaticInput> inputs, const Attributes&
   for (const int index : program.inputs) {
     const Statement& statement = program.statements[index];
     const std::optional<Shape>& shape = inputs[statement.port].shape;
-    const int64_t own = shape && !shape->empty() ? shape->front() : kUnknownSize;
+    const bool is_flat = shape && leading_axes(*shape, statement.width) == 1;
+    const int64_t own = is_flat ? shape->front() : kUnknownSize;
     if (!has_a_row_each(statement) || own == 1 || own == rows) continue;
     rows = rows == 1 || own >= 0 ? own : std::max(rows, kUnknownSize);
   }
@@ -41,8 +53,7 @@ void check_input(const Statement& statement, const Tensor& tensor, DType own_typ
     if (!fits) fail(statement.name, " has shape ", tensor.shape, ", but must have ", wanted...);
   };
   if (kind == kRows || kind == kTable) {
-    require(tensor.rank() > 0 && product(std::span(tensor.shape).subspan(1)) == statement.width,
-            "rows of ", statement.width, " elements");
+    require(leading_axes(tensor.shape, statement.width) > 0, "rows of ", statement.width, " elements");
   } else if (kind == kMatrix || kind == kTransposedMatrix) {
     const Shape wanted(statement.numbers.begin(), statement.numbers.end());
     require(tensor.shape == wanted, "shape ", wanted);
@@ -90,11 +101,12 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
     const Statement& statement = program.statements[index];
     const Tensor& tensor = context.input(statement.port);
     check_input(statement, tensor, context.input(0).type);
-    if (!has_a_row_each(statement) || tensor.shape[0] == 1) continue;
-    if (longest && tensor.shape[0] != plan.rows) {
-      fail(statement.name, " has ", tensor.shape[0], " rows, but must have 1, or ", plan.rows, " like ", longest->name);
+    const int64_t rows = rows_of(statement, tensor);
+    if (!has_a_row_each(statement) || rows == 1) continue;
+    if (longest && rows != plan.rows) {
+      fail(statement.name, " has ", rows, " rows, but must have 1, or ", plan.rows, " like ", longest->name);
     }
-    plan.rows = tensor.shape[0], longest = &statement;
+    plan.rows = rows, longest = &statement;
   }
   if (program.group < 0) return plan;
 
@@ -115,7 +127,7 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
 void fail_on_bad_id(const Context& context, const Program& program, const RowPlan& plan) {
   for (const Statement& s : program.statements) {
     if (s.kind() == kLookup) {
-      const int64_t rows = context.input(program.operand(s, 0).port).shape[0];
+      const int64_t rows = rows_of(s, context.input(program.operand(s, 0).port));
       fail_if_outside(program.operand(s, 1), context.input(program.operand(s, 1).port), -rows, rows);
     } else if (s.kind() == kGroup || s.kind() == kUnsignedGroup) {
       const int64_t count = plan.grouping.segments.count;

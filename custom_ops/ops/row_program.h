@@ -18,6 +18,11 @@ struct RowPlan {
   }
 };
 
+// All of a tensor's leading axes count rows, so a batch needs no reshaping.
+inline int64_t rows_of(const Statement& statement, const Tensor& tensor) {
+  return statement.kind() == StepKind::kIds ? tensor.size() : tensor.size() / statement.width;
+}
+
 RowPlan plan_row_program(const Context& context, const Program& program);
 
 // Kernels only notice that some id is bad. This finds the first and throws.

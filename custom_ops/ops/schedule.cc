@@ -72,7 +72,7 @@ class Scheduler {
       result = static_cast<int>(schedule_.values.size());
       schedule_.values.push_back({.width = width, .constant = index});
     } else if (is(index, "repeat")) {
-      result = value(at(index).operands[0], width);
+      result = value(unrepeated(index), width);
     } else if (width > at(index).width) {
       result = repeated(index, value(index), width);
     } else {
@@ -136,7 +136,13 @@ class Scheduler {
     return narrow < width && (narrow == 1 || width / narrow % lanes_ == 0);
   }
 
-  int elementwise(int index) {
+  struct Pair {
+    std::vector<int> values;
+    int64_t repeat = 1;
+  };
+
+  // The operands of an element-wise step, each at its full width but for a second that may not be.
+  Pair operands_of(int index) {
     const Statement& s = at(index);
     std::vector<int> operands = s.operands;
     const auto is_broadcast = [&](int operand) {
@@ -144,13 +150,22 @@ class Scheduler {
       return operands.size() == 2 && !is_constant(source) && can_broadcast(at(source).width, s.width);
     };
     if ((is(index, "Add") || is(index, "Mul")) && is_broadcast(operands[0])) std::swap(operands[0], operands[1]);
-    Instruction instruction = {.kind = Kind::kElementwise, .statement = index, .formula = s.step->formula};
+    Pair pair;
     for (size_t i = 0; i < operands.size(); ++i) {
       const bool stays_narrow = i == 1 && is_broadcast(operands[i]);
-      if (stays_narrow) instruction.repeat = s.width / at(unrepeated(operands[i])).width;
-      instruction.operands.push_back(stays_narrow ? value(unrepeated(operands[i])) : value(operands[i], s.width));
+      if (stays_narrow) pair.repeat = s.width / at(unrepeated(operands[i])).width;
+      pair.values.push_back(stays_narrow ? value(unrepeated(operands[i])) : value(operands[i], s.width));
     }
-    return emit(instruction, s.width);
+    return pair;
+  }
+
+  int elementwise(int index) {
+    const Statement& s = at(index);
+    const int first = s.operands[0];
+    const bool adds_first = s.step->can_follow_add && is_inner(first, "Add") && !ends_a_layer(first);
+    const auto [values, repeat] = operands_of(adds_first ? first : index);
+    return emit({.kind = Kind::kElementwise, .statement = index, .operands = values, .repeat = repeat,
+                 .formula = s.step->formula, .adds_first = adds_first}, s.width);
   }
 
   // The operand of a Relu or an Add that a dense layer leads to, if there is one.
@@ -195,28 +210,67 @@ class Scheduler {
     return part;
   }
 
-  int64_t carry(int64_t size) { return std::exchange(schedule_.carried_size, schedule_.carried_size + round_up(size, lanes_)); }
+  int spare(int64_t width) {
+    schedule_.values.push_back({width, 0});
+    return static_cast<int>(schedule_.values.size()) - 1;
+  }
 
   void add_output(int index) {
     const Statement& s = at(index);
-    Instruction sink = {s.kind() == StepKind::kWrite ? Kind::kWrite : Kind::kReduce, index};
-    sink.operands = {value(s.operands[0])};
-    if (s.kind() == StepKind::kSoftmaxSum) {
-      const int64_t heads = program_.operand(s, 0).width;
-      const int values = value(s.operands[1]);
-      // The sink's carried totals are followed by its divisors, and by the powers' own three rows.
-      sink.carried = carry(s.width + 3 * heads);
-      const int powers = emit({.kind = Kind::kPowers, .statement = index, .operands = sink.operands,
-                               .carried = sink.carried + s.width + heads}, heads);
-      const bool stays_narrow = heads == s.width || can_broadcast(heads, s.width);
-      const int weights = stays_narrow ? powers : repeated(index, powers, s.width);
-      const int multiply = std::ranges::find(program_steps(), "Mul", &StepInfo::name)->formula;
-      sink.operands = {emit({.kind = Kind::kElementwise, .statement = index, .operands = {values, weights},
-                             .repeat = stays_narrow ? s.width / heads : 1, .formula = multiply}, s.width), powers};
-    } else if (s.kind() == StepKind::kReduce) {
-      sink.carried = carry(s.width);
+    if (s.kind() != StepKind::kWrite) return add_reduction(index);
+    const int rows = value(s.operands[0]);
+    schedule_.values[rows].output = s.port;
+    schedule_.instructions.push_back({.kind = Kind::kWrite, .statement = index, .operands = {rows}});
+  }
+
+  // The dense layer that `index` is, or adds a bias to, if nothing else needs either.
+  int last_layer(int index) const {
+    if (!is_inner(index, "Add")) return is_inner(index, "dense") ? index : -1;
+    const int layer = at(index).operands[0];
+    const bool is_whole = at(layer).width == at(index).width && is_inner(layer, "dense");
+    return is_whole && is_constant(at(index).operands[1]) ? layer : -1;
+  }
+
+  // A sum or mean of a dense layer is that layer on the sum or mean. It then runs once for each
+  // segment that has rows, which is never more often than for each row.
+  bool reduce_before_layer(int messages, Instruction& sink) {
+    int weights = -1;
+    if (is_inner(messages, "Mul") && is(sink.statement, "segment_sum")) {
+      const std::vector<int>& factors = at(messages).operands;
+      const bool is_swapped = last_layer(factors[0]) < 0;
+      weights = unrepeated(factors[!is_swapped]), messages = factors[is_swapped];
+      if (at(weights).width != 1 || at(messages).width != at(sink.statement).width) return false;
     }
-    schedule_.instructions.push_back(sink);
+    const int layer = last_layer(messages);
+    if (layer < 0) return false;
+    sink.operands = {value(at(layer).operands[0])};
+    if (weights >= 0) sink.operands.push_back(value(weights));
+    if (layer != messages) sink.bias = value(at(messages).operands[1], at(layer).width);
+    sink.spare = spare(at(layer).width);
+    sink.parts = {static_cast<int>(schedule_.parts.size())};
+    schedule_.parts.push_back({sink.operands[0], at(layer).operands[1], 0});
+    return true;
+  }
+
+  void add_reduction(int index) {
+    const Statement& s = at(index);
+    const int first = s.operands[0];
+    const bool is_linear = is(index, "segment_sum") || is(index, "segment_mean");
+    const int64_t heads = s.kind() == StepKind::kSoftmaxSum ? at(first).width : 0;
+    Instruction sink = {.kind = Kind::kReduce, .statement = index, .carried = schedule_.carried_size};
+    if (heads > 0) {
+      const int scores = value(first), values = value(s.operands[1]);
+      const int weights = emit({.kind = Kind::kSoftmax, .statement = index, .operands = {scores},
+                                .carried = sink.carried + s.width + 1, .spare = spare(heads)}, heads);
+      const bool stays_narrow = heads == s.width || can_broadcast(heads, s.width);
+      sink.operands = {values, stays_narrow ? weights : repeated(index, weights, s.width)};
+    } else if (!(is_linear && reduce_before_layer(first, sink))) {
+      sink.operands = is_linear && is_inner(first, "Mul") ? operands_of(first).values : std::vector{value(first)};
+    }
+    // It carries its totals, their share of the bias, and three rows for a softmax.
+    const int64_t width = schedule_.values[sink.operands[0]].width;
+    schedule_.carried_size += round_up(width + 1 + 3 * heads, lanes_);
+    emit(sink, width);
   }
 
   template <class Visit>
@@ -228,7 +282,7 @@ class Scheduler {
   void mark_parts_own() {
     std::vector<std::vector<int>> readers(schedule_.values.size());
     for (auto i = schedule_.instructions.rbegin(); i != schedule_.instructions.rend(); ++i) {
-      if (i->result >= 0 && !std::ranges::count(readers[i->result], -1)) i->only_for = readers[i->result];
+      if (i->result >= 0 && i->kind != Kind::kReduce && !std::ranges::count(readers[i->result], -1)) i->only_for = readers[i->result];
       for_each_operand(*i, [&](int operand, int part) {
         const bool is_passed_on = part < 0 && !i->only_for.empty() && i->kind == Kind::kElementwise &&
                                   schedule_.parts[i->only_for[0]].minus_ids >= 0;
@@ -265,14 +319,19 @@ class Scheduler {
       const bool works_in_place = (instruction.kind == Kind::kElementwise || instruction.kind == Kind::kLayerNorm) &&
                                   std::ranges::all_of(instruction.operands, is_whole);
       if (works_in_place) for_each_operand(instruction, release);
-      if (instruction.result >= 0 && values[instruction.result].room >= 0) {
-        TileValue& result = values[instruction.result];
-        std::vector<int64_t>& rooms = free[result.width];
-        if (rooms.empty()) rooms.push_back(std::exchange(schedule_.room_width, schedule_.room_width + result.width));
-        result.room = rooms.back();
+      for (const int made : {instruction.result, instruction.spare}) {
+        if (made < 0 || values[made].room < 0) continue;
+        std::vector<int64_t>& rooms = free[values[made].width];
+        if (rooms.empty()) rooms.push_back(std::exchange(schedule_.room_width, schedule_.room_width + values[made].width));
+        values[made].room = rooms.back();
         rooms.pop_back();
       }
       for_each_operand(instruction, release);
+      for (const int made : {instruction.result, instruction.spare}) {
+        if (made < 0 || values[made].room < 0) continue;
+        const bool is_read = made == instruction.result && instruction.kind != Kind::kReduce;
+        if (!is_read) free[values[made].width].push_back(values[made].room);
+      }
     }
   }
 

@@ -12,6 +12,7 @@ struct TileValue {
   int64_t room = -1;   // Its first column in the tile's room, if it has any.
   int constant = -1;   // The statement of a vector or a number, which is spread to `width`.
   int part_of = -1;    // The value that a slice looks into.
+  int output = -1;     // One that takes these rows as they are.
 };
 
 // Some rows of a dense layer's matrix, and the value that they multiply.
@@ -35,9 +36,9 @@ struct Instruction {
     kLayerNorm,
     kBatchNorm,
     kSum,        // Of its operand, or of the product of two.
-    kPowers,     // e^(score - the segment's largest so far), for a softmax.
+    kSoftmax,    // Over each segment, as far as it has come.
     kWrite,
-    kReduce,     // A second operand is the powers whose sum divides the result.
+    kReduce,     // A second operand weights the first. A part multiplies the totals.
   };
 
   Kind kind;
@@ -46,10 +47,13 @@ struct Instruction {
   std::vector<int> operands = {};
   int64_t repeat = 1;  // For how many columns each of the last operand's stands.
   int formula = -1;
+  bool adds_first = false;  // Whether the formula takes the sum of the two operands.
   std::vector<int> parts = {};
   bool clamps = false;  // Whether a Relu follows a dense layer.
   // Room that lasts from one tile to the next, for a segment that goes on; in elements.
   int64_t carried = -1;
+  int spare = -1;  // A value that only lends its room.
+  int bias = -1;   // A constant that a reduction's part adds to each row.
   // The only parts that need the result, if no other instruction does.
   std::vector<int> only_for = {};
 };

@@ -61,6 +61,16 @@ class RuntimeContext final : public Context {
     return data;
   }
 
+  void log(std::string_view what, std::string_view value) override {
+    const OrtLogger* logger = nullptr;
+    OrtLoggingLevel level;
+    check(api().KernelContext_GetLogger(runtime_, &logger));
+    check(api().Logger_GetLoggingSeverityLevel(logger, &level));
+    if (level != ORT_LOGGING_LEVEL_VERBOSE) return;
+    const std::string message = concat(schema_.name, " ", what, ": ", value);
+    check(api().Logger_LogMessage(logger, level, message.c_str(), ORT_TSTR("ort-ext"), 0, ""));
+  }
+
   void* stream() override {
     void* stream = nullptr;
     check(api().KernelContext_GetGPUComputeStream(runtime_, &stream));

@@ -44,6 +44,9 @@ class Target:
     runs_programs: bool = True
     # A program must keep this many columns of each row from being stored.
     fewest_saved_columns: int = 8
+    # For a column that comes from memory, or goes there, in passes over a tile in the cache.
+    reading_costs: float = 2
+    storing_costs: float = 4
     # In elements. A larger matrix leaves the second-level cache between one tile and the next.
     largest_fused_matrix: int = 128 << 10
 

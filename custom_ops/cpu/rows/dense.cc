@@ -3,14 +3,15 @@
 ORT_EXT_BEGIN_ISA
 namespace {
 
-// Columns from `column` on, kVectors vectors of them, of which the last may be partial.
-template <class N, int kVectors, bool kWhole>
-HWY_NOINLINE void run_panel(const Layer<N>& layer, int rows, int64_t column, N* out) {
+// Rows [begin, end) in blocks of kRows, and kVectors vectors of columns from `column` on, of which
+// the last may be partial.
+template <class N, int kVectors, bool kWhole, int kRows>
+HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t column, N* out, Upcoming ahead) {
   using V = VectorOf<N>;
-  constexpr int kRows = kVectors > 2 || HWY_REGISTERS < 32 ? 6 : 8;
   static_assert(kRowStep % kRows == 0);
   const int64_t width = layer.width, last_lanes = width - column - (kVectors - 1) * V::kLanes;
-  for (int first = 0; first < rows; first += kRows) {
+  for (int first = begin; first < end; first += kRows) {
+    for (int r = 0; r < kRows; ++r) ahead.fetch(first + r);
     V totals[kRows][kVectors];
     const auto for_each_total = [&](auto use) __attribute__((always_inline)) HWY_ATTR {
 #pragma GCC unroll 8
@@ -21,10 +22,6 @@ HWY_NOINLINE void run_panel(const Layer<N>& layer, int rows, int64_t column, N* 
     };
     for_each_total([](V& total, int, int) HWY_ATTR { total = V(0); });
 
-    // The addends are often looked up, and arrive while the products are summed.
-    for (const auto& addend : layer.addends) {
-      for_each_total([&](V&, int r, int v) HWY_ATTR { prefetch(addend.rows[first + r] + column + v * V::kLanes); });
-    }
     for (const auto& product : layer.products) {
       const N* inputs[kRows];
 #pragma GCC unroll 8
@@ -54,33 +51,41 @@ HWY_NOINLINE void run_panel(const Layer<N>& layer, int rows, int64_t column, N* 
   }
 }
 
+template <class N, int kVectors, bool kWhole>
+void run_panel(const Layer<N>& layer, int rows, int64_t column, N* out, Prefetches& ahead) {
+  constexpr int kRows = kVectors > 2 || HWY_REGISTERS < 32 ? 6 : 8;
+  const int split = rows % kRows > kRows / 2 ? rows : rows - rows % kRows;
+  run_blocks<N, kVectors, kWhole, kRows>(layer, 0, split, column, out, ahead.take());
+  if (split < rows) run_blocks<N, kVectors, kWhole, kRows / 2>(layer, split, rows, column, out, {});
+}
+
 template <class N, int kVectors>
-void run_last_panel(const Layer<N>& layer, int rows, int64_t column, N* out) {
+void run_last_panel(const Layer<N>& layer, int rows, int64_t column, N* out, Prefetches& ahead) {
   constexpr int kLanes = VectorOf<N>::kLanes;
   if (const int64_t rest = layer.width - column; rest > (kVectors - 1) * kLanes) {
     // Without AVX-512 a partial load is slow, and with it not worth a loop of its own.
     if constexpr (HWY_MAX_BYTES < 64) {
-      if (rest == kVectors * kLanes) return run_panel<N, kVectors, true>(layer, rows, column, out);
+      if (rest == kVectors * kLanes) return run_panel<N, kVectors, true>(layer, rows, column, out, ahead);
     }
-    run_panel<N, kVectors, false>(layer, rows, column, out);
+    run_panel<N, kVectors, false>(layer, rows, column, out, ahead);
   } else if constexpr (kVectors > 1) {
-    run_last_panel<N, kVectors - 1>(layer, rows, column, out);
+    run_last_panel<N, kVectors - 1>(layer, rows, column, out, ahead);
   }
 }
 
 }  // namespace
 
 template <class N>
-void run_layer(const Layer<N>& layer, int rows, N* out) {
+void run_layer(const Layer<N>& layer, int rows, N* out, Prefetches& ahead) {
   constexpr int kVectors = kPanelColumns<N> / VectorOf<N>::kLanes;
   int64_t column = 0;
   for (; column + kPanelColumns<N> <= layer.width; column += kPanelColumns<N>) {
-    run_panel<N, kVectors, true>(layer, rows, column, out);
+    run_panel<N, kVectors, true>(layer, rows, column, out, ahead);
   }
-  run_last_panel<N, kVectors>(layer, rows, column, out);
+  run_last_panel<N, kVectors>(layer, rows, column, out, ahead);
 }
 
-template void run_layer(const Layer<float>&, int, float*);
-template void run_layer(const Layer<double>&, int, double*);
+template void run_layer(const Layer<float>&, int, float*, Prefetches&);
+template void run_layer(const Layer<double>&, int, double*, Prefetches&);
 
 ORT_EXT_END_ISA

@@ -49,6 +49,6 @@ struct Layer {
 
 // Writes packed rows to `out`, which has room for `rows` rounded up to kRowStep.
 template <class N>
-void run_layer(const Layer<N>& layer, int rows, N* out);
+void run_layer(const Layer<N>& layer, int rows, N* out, Prefetches& ahead);
 
 ORT_EXT_END_ISA

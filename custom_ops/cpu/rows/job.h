@@ -1,8 +1,9 @@
 // All that the tasks of one run of a row program share.
 #pragma once
 
+#include "cpu/rows/sources.h"
 #include "cpu/rows/weights.h"
-#include "cpu/sort.h"
+#include "cpu/segments/order.h"
 #include "ops/row_program.h"
 
 ORT_EXT_BEGIN_ISA
@@ -22,21 +23,34 @@ struct Job {
   // For each part of a dense layer, its table times its matrix; null where each row is multiplied.
   std::vector<const N*> table_products = {};
 
-  const Tensor& input(int statement) const { return context.input(program.statements[statement].port); }
-  int64_t segment_at(int64_t place) const { return keys ? keys[place].group() : plan.grouping.segments.ids[place]; }
+  // The instructions that this run needs, each with the first of the sources that it reads or writes.
+  struct Step {
+    const Instruction* instruction;
+    int source;
+  };
+  std::vector<Step> steps = {};
+  std::vector<RowSource> sources = {};
+
+  const Tensor& input(int statement) const {
+    return context.input(program.statements[statement].port);
+  }
+  bool is_widened() const { return size_of(context.input(0).type) != sizeof(N); }
 };
 
 // Multiplies those tables by their matrices for which that is cheaper and as accurate.
 template <class N>
 std::vector<const N*> multiply_tables(Context& context, const Job<N>& job);
 
-// The bytes that a task works in.
 template <class N>
-int64_t task_bytes(const Job<N>& job);
+struct ProgramTasks {
+  // How much memory a task works in.
+  static int64_t bytes(const Job<N>& job);
 
-// Runs the rows at places [begin, end), and writes every segment from the first of those up to the
-// first of the next task. False if an id is bad.
-template <class N>
-bool run_rows(const Job<N>& job, int64_t begin, int64_t end, std::byte* memory);
+  // A piece of a long segment leaves what it carries in `left`. False if an id is bad.
+  static bool run(const Job<N>& job, const Task& task, std::byte* memory, N* left);
+
+  // Writes the segment that `pieces` cover, from what each left.
+  static void join(const Job<N>& job, std::span<const Task> pieces, std::byte* memory, N* left);
+};
 
 ORT_EXT_END_ISA

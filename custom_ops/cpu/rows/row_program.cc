@@ -5,20 +5,18 @@
 
 #include "cpu/kernels.h"
 #include "cpu/rows/job.h"
-#include "cpu/rows/runs.h"
 #include "cpu/segments/sorting.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
-constexpr int64_t kMaxTasks = 256, kMaxTaskMemory = 64 << 20;
-// The least that is worth waking a thread, in elements that pass through a step.
-constexpr int64_t kTaskWork = 128 << 10;
-// So many products of a dense layer take as long as one such element.
-constexpr int64_t kProductsPerElement = 4;
+using Kind = Instruction::Kind;
+
+constexpr int64_t kMaxTaskMemory = 64 << 20;
 
 // As many as keep a tile in the nearest caches.
 int tile_rows_for(const Schedule& schedule, int64_t element_bytes) {
+  if (const char* e = std::getenv("TILE")) return atoi(e);
   const int64_t row_bytes = schedule.room_width * element_bytes;
   return row_bytes <= 256 ? kMaxTileRows : row_bytes <= 8192 ? 2 * kRowStep : kRowStep;
 }
@@ -31,7 +29,7 @@ struct State final : NodeState {
         tile_rows(tile_rows_for(schedule, sizeof(N))) {
     for (const int index : program.inputs) {
       const Statement& input = program.statements[index];
-      if (input.kind() >= StepKind::kVector && !node.is_constant(input.port)) has_constant_weights = false;
+      has_constant_weights &= input.kind() < StepKind::kVector || node.is_constant(input.port);
     }
   }
 
@@ -45,34 +43,103 @@ struct State final : NodeState {
   mutable std::optional<Weights<N>> weights;
 };
 
+// The outputs come first, in order, and then what each step reads.
 template <class N>
-int64_t work_for_a_row(const Job<N>& job) {
-  int64_t work = 0;
+void list_steps_and_sources(Job<N>& job) {
+  const int64_t element_bytes = size_of(job.context.input(0).type);
+  job.steps.reserve(job.schedule.instructions.size());
+  job.sources.reserve(job.program.outputs.size() + job.program.inputs.size());
+  for (const int index : job.program.outputs) {
+    const Statement& output = job.program.statements[index];
+    const int64_t rows = output.kind() == StepKind::kWrite ? job.plan.rows : 1;
+    job.sources.push_back({job.outputs[output.port], rows, output.width * element_bytes, nullptr, !job.keys});
+  }
   for (const Instruction& instruction : job.schedule.instructions) {
-    const int64_t width = job.program.statements[instruction.statement].width;
-    work += std::max<int64_t>(width, VectorOf<float>::kLanes);
-    for (const int part : instruction.parts) {
+    const auto is_done = [&](int part) { return job.table_products[part] != nullptr; };
+    if (!instruction.only_for.empty() && std::ranges::all_of(instruction.only_for, is_done)) continue;
+    job.steps.push_back({&instruction, static_cast<int>(job.sources.size())});
+
+    const Statement& s = job.program.statements[instruction.statement];
+    if (instruction.kind == Kind::kRead) {
+      const Tensor& x = job.input(instruction.statement);
+      const int64_t rows = rows_of(s, x);
+      job.sources.push_back({x.data, rows, s.width * element_bytes, nullptr, rows != 1 && !job.keys});
+    } else if (instruction.kind == Kind::kLookup) {
+      const Tensor& table = job.input(s.operands[0]);
+      job.sources.push_back({table.data, rows_of(s, table), s.width * element_bytes, &job.input(s.operands[1])});
+    }
+    for (const int index : instruction.parts) {
+      const DensePart& part = job.schedule.parts[index];
+      for (const int ids : {part.ids, part.minus_ids}) {
+        if (ids < 0 || !is_done(index)) continue;
+        const int64_t rows = rows_of(job.program.statements[part.table], job.input(part.table));
+        job.sources.push_back({job.table_products[index], rows, s.width * int64_t{sizeof(N)}, &job.input(ids)});
+      }
+    }
+  }
+}
+
+template <class N>
+int64_t rows_for_a_task(const Job<N>& job, int64_t most_tasks) {
+  int64_t work = 0;
+  for (const auto& step : job.steps) {
+    const int64_t width = job.program.statements[step.instruction->statement].width;
+    work += std::max<int64_t>(width, 8);
+    for (const int part : step.instruction->parts) {
       if (job.table_products[part]) continue;
       work += width * job.schedule.values[job.schedule.parts[part].value].width / kProductsPerElement;
     }
   }
-  return work;
+  const int64_t rows = job.plan.rows, fewest = divide_up(kProgramTaskElements, work);
+  // A task's first tile is not prefetched, so past the first few a task must be a long one.
+  const int64_t wanted = std::max(std::min<int64_t>(rows / fewest, 16), rows / (8 * fewest));
+  const int64_t tasks = std::min<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(wanted, 1)), most_tasks);
+  const int64_t size = std::max<int64_t>(divide_up(rows, tasks), 1);
+  return round_up(size, size > 4 * job.tile_rows ? job.tile_rows : kRowStep / 2);
 }
 
-// Where each task begins, and the last one ends. A segment is never cut, so one task owns its row.
 template <class N>
-std::vector<int64_t> cut_tasks(const Job<N>& job, int64_t task_bytes) {
-  const int64_t rows = job.plan.rows;
-  const int64_t most = std::clamp<int64_t>(kMaxTaskMemory / task_bytes, 1, kMaxTasks);
-  const int64_t wanted = std::clamp<int64_t>(rows / divide_up(kTaskWork, work_for_a_row(job)), 1, most);
-  const int64_t size = round_up(divide_up(rows, wanted), job.tile_rows);
-  std::vector<int64_t> bounds = {0};
-  do {
-    int64_t end = std::min(bounds.back() + size, rows);
-    while (job.program.group >= 0 && end < rows && job.segment_at(end) == job.segment_at(end - 1)) ++end;
-    bounds.push_back(end);
-  } while (bounds.back() < rows);
-  return bounds;
+std::vector<Task> cut_tasks(const Job<N>& job, int64_t size) {
+  std::vector<Task> tasks;
+  if (job.program.group < 0) {
+    for (int64_t at = 0; at < job.plan.rows; at += size) {
+      tasks.push_back({{at, std::min(at + size, job.plan.rows), 0, 0}, false});
+    }
+    return tasks;
+  }
+  const SegmentPlan& plan = job.plan.grouping;
+  const Order order = job.keys ? Order(plan, {job.keys, job.keys + job.plan.rows}) : Order(plan);
+  if (!order.split(size, tasks)) fail_on_bad_id(job.context, job.program, job.plan);
+  return tasks;
+}
+
+template <class N>
+void run_tasks(Context& context, const Job<N>& job) {
+  const int64_t bytes = ProgramTasks<N>::bytes(job), carried = job.schedule.carried_size;
+  const int64_t most = std::clamp<int64_t>(kMaxTaskMemory / bytes, 1, kMaxProgramTasks);
+  const std::vector<Task> tasks = cut_tasks(job, rows_for_a_task(job, most));
+  const bool has_pieces = std::ranges::count(tasks, true, &Task::is_piece) > 0;
+  N* left = context.scratch<N>(has_pieces ? std::ssize(tasks) * carried : 0);
+
+  // A task takes the first block that is free, so only as many are touched as there are threads.
+  const int64_t blocks = std::min(std::ssize(tasks), most);
+  std::byte* memory = context.scratch<std::byte>(blocks * bytes);
+  std::atomic<bool> is_taken[kMaxProgramTasks] = {}, failed = false;
+  context.parallel_for(std::ssize(tasks), [&](int64_t index) {
+    int64_t block = 0;
+    while (is_taken[block].exchange(true)) block = (block + 1) % blocks;
+    N* own = tasks[index].is_piece ? left + index * carried : nullptr;
+    if (!failed && !ProgramTasks<N>::run(job, tasks[index], memory + block * bytes, own)) failed = true;
+    is_taken[block] = false;
+  });
+  if (failed) fail_on_bad_id(context, job.program, job.plan);
+
+  for (auto first = tasks.begin(); has_pieces && first != tasks.end(); ++first) {
+    if (!first->is_piece) continue;
+    const auto end = std::ranges::find(first, tasks.end(), false, &Task::is_piece);
+    ProgramTasks<N>::join(job, {first, end}, memory, left + (first - tasks.begin()) * carried);
+    first = end - 1;
+  }
 }
 
 template <class N>
@@ -80,7 +147,9 @@ void run(Context& context, const State<N>& state) {
   const Program& program = state.program;
   const RowPlan plan = plan_row_program(context, program);
   std::optional<Weights<N>> own;
-  const auto lay_out = [&](auto& weights) { weights.emplace(context, program, state.schedule, state.tile_rows); };
+  const auto lay_out = [&](auto& weights) {
+    weights.emplace(context, program, state.schedule, state.tile_rows);
+  };
   state.has_constant_weights ? std::call_once(state.laying_out, lay_out, state.weights) : lay_out(own);
   Job<N> job = {context, program, state.schedule, own ? *own : *state.weights, plan, state.tile_rows};
 
@@ -96,19 +165,8 @@ void run(Context& context, const State<N>& state) {
     job.outputs.push_back(context.output(output.port, plan.output_shape(output)));
   }
   job.table_products = multiply_tables(context, job);
-
-  // A task takes the first block that is free, so only as many are touched as there are threads.
-  const int64_t bytes = task_bytes(job);
-  const std::vector<int64_t> bounds = cut_tasks(job, bytes);
-  std::byte* blocks = context.scratch<std::byte>((std::ssize(bounds) - 1) * bytes);
-  std::atomic<bool> is_taken[kMaxTasks] = {}, failed = false;
-  context.parallel_for(std::ssize(bounds) - 1, [&](int64_t task) {
-    int64_t block = 0;
-    while (is_taken[block].exchange(true)) block = (block + 1) % (std::ssize(bounds) - 1);
-    if (!failed && !run_rows(job, bounds[task], bounds[task + 1], blocks + block * bytes)) failed = true;
-    is_taken[block] = false;
-  });
-  if (failed) fail_on_bad_id(context, program, plan);
+  list_steps_and_sources(job);
+  run_tasks(context, job);
 }
 
 }  // namespace

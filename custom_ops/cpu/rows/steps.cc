@@ -37,8 +37,26 @@ void map_packed(Step step, const N* in, int64_t size, N* out) {
   convert(tail, size % kSize, out + size - size % kSize);
 }
 
+// An Add and the activation after it, in one pass.
+template <class Activation>
+struct AddThen {
+  static constexpr int kOperands = 2;
+  float alpha;
+
+  template <class V>
+  HWY_INLINE V operator()(V x, V y, V) const {
+    return Activation{alpha}(x + y, x, x);
+  }
+};
+
+template <class Step>
+constexpr bool kIsCommon = std::is_same_v<Step, AddStep> || std::is_same_v<Step, SubStep> || std::is_same_v<Step, MulStep>;
+template <class Activation>
+constexpr bool kIsCommon<AddThen<Activation>> = true;
+
+// Each column of the second operand stands for `repeat` columns.
 template <class N, class Step>
-void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, int rows, N* out) {
+void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, int rows, N* out, Prefetches& prefetches) {
   using V = VectorOf<N>;
   const Step step = {alpha};
   const Rows<N> x = operands.front(), y = operands[Step::kOperands > 1], z = operands.back();
@@ -46,7 +64,9 @@ void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, in
     if (!x.is_packed) RowSteps<N>::concat(operands, rows, out);
     map_packed(step, x.is_packed ? x.at[0] : out, rows * x.width, out);
   } else if (repeat > 1) {
+    const Upcoming ahead = prefetches.take();
     for (int r = 0; r < rows; ++r) {
+      ahead.fetch(r);
       const N *row = x.at[r], *narrow = y.at[r];
       for (int64_t column = 0; column < y.width; ++column, row += repeat, out += repeat) {
         const V right(narrow[column]);
@@ -54,69 +74,136 @@ void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, in
       }
     }
   } else {
-    const bool are_packed = x.is_packed && y.is_packed && z.is_packed;
-    const int64_t size = are_packed ? rows * x.width : x.width;
-    for (int r = 0; r < (are_packed ? 1 : rows); ++r, out += size) {
-      const N *first = x.at[r], *second = y.at[r], *third = z.at[r];
-      for_each_vector<V>(size, [&](auto at) HWY_ATTR {
-        at.store(step(at.load(first), at.load(second), at.load(third)), out);
-      });
+    const bool is_one_row = x.is_packed && y.is_packed && z.is_packed && (x.width % V::kLanes || prefetches.are_done());
+    const Upcoming ahead = is_one_row ? Upcoming{} : prefetches.take();
+    const auto map = [=](auto size) HWY_ATTR {
+      for (int r = 0; r < (is_one_row ? 1 : rows); ++r) {
+        ahead.fetch(r);
+        const N *first = x.at[r], *second = y.at[r], *third = z.at[r];
+        for_each_vector<V>(size, [&](auto at) HWY_ATTR {
+          at.store(step(at.load(first), at.load(second), at.load(third)), out + r * size);
+        });
+      }
+    };
+    const int64_t size = is_one_row ? rows * x.width : x.width;
+    if constexpr (kIsCommon<Step>) {
+      with_known_size<N>(size, map);
+    } else {
+      map(size);
     }
   }
 }
 
-// Lane i of the result is the sum of the lanes of vector_at(first + i). They are asked for in order.
-template <class V, int kCount = V::kLanes, class VectorAt>
-HWY_INLINE V sum_each(VectorAt& vector_at, int first = 0) {
+// Lane i of the result is the sum of the lanes of vectors[i].
+template <class V, int kCount = V::kLanes>
+HWY_INLINE V sum_each(const V* vectors) {
   if constexpr (kCount == 1) {
-    return vector_at(first);
+    return *vectors;
   } else {
     const typename V::Tag d;
-    const V low = sum_each<V, kCount / 2>(vector_at, first);
-    const V high = sum_each<V, kCount / 2>(vector_at, first + kCount / 2);
-    return V(hn::ConcatEven(d, high.raw, low.raw)) + V(hn::ConcatOdd(d, high.raw, low.raw));
+    const auto low = sum_each<V, kCount / 2>(vectors).raw;
+    const auto high = sum_each<V, kCount / 2>(vectors + kCount / 2).raw;
+    // AVX2 shuffles quickly only within each half of a vector.
+    if constexpr (HWY_MAX_BYTES != 32) {
+      return V(hn::ConcatEven(d, high, low)) + V(hn::ConcatOdd(d, high, low));
+    } else if constexpr (kCount < V::kLanes) {
+      return hn::PairwiseAdd128(d, low, high);
+    } else {
+      return V(hn::ConcatLowerLower(d, high, low)) + V(hn::ConcatUpperUpper(d, high, low));
+    }
   }
 }
 
-// Sets out[i] to the sum of the lanes of vectors[i], for at most one vector of results.
-template <class V, class N>
-HWY_INLINE void store_sums(const V* vectors, int64_t count, N* out) {
-  const auto vector_at = [&](int i) HWY_ATTR { return vectors[i]; };
-  store_first(sum_each<V>(vector_at), out, count);
+// Narrow groups have no vector of their own to fill.
+template <class N>
+void sum_narrow_groups(Rows<N> x, const Rows<N>* y, int64_t size, int rows, N* out) {
+  for (int r = 0; r < rows; ++r) {
+    for (int64_t first = 0; first < x.width; first += size) {
+      N total = 0;
+      for (int64_t i = first; i < first + size; ++i) total += y ? x.at[r][i] * y->at[r][i] : x.at[r][i];
+      *out++ = total;
+    }
+  }
 }
 
-template <class N, bool kIsProduct>
-void sum_groups(Rows<N> x, Rows<N> y, int64_t size, int rows, N* out) {
+template <class N, bool kIsProduct, class Size>
+HWY_NOINLINE void sum_groups(Rows<N> x, Rows<N> y, Size size, int rows, N* out, Upcoming ahead) {
   using V = VectorOf<N>;
-  V totals[V::kLanes];
-  for (V& total : totals) total = V(0);
+  // Enough that their stores have landed before they are summed.
+  constexpr int kHeld = 8 * V::kLanes;
+  V totals[kHeld];
   int held = 0;
+  const auto flush = [&]() HWY_ATTR {
+    for (int i = held; i % V::kLanes != 0; ++i) totals[i] = V(0);
+    for_each_vector<V>(held, [&](auto at) HWY_ATTR { at.store(sum_each(totals + at.at), out); });
+    out += std::exchange(held, 0);
+  };
   for (int r = 0; r < rows; ++r) {
+    ahead.fetch(r);
     for (const N *left = x.at[r], *right = y.at[r], *end = left + x.width; left < end; left += size, right += size) {
       V total(0);
       for_each_vector<V>(size, [&](auto at) HWY_ATTR {
         total = kIsProduct ? mul_add(at.load(left), at.load(right), total) : total + at.load(left);
       });
       totals[held] = total;
-      if (++held < V::kLanes) continue;
-      store_sums(totals, held, out);
-      out += std::exchange(held, 0);
+      if (HWY_UNLIKELY(++held == kHeld)) flush();
     }
   }
-  if (held > 0) store_sums(totals, held, out);
+  flush();
+}
+
+// Two passes, so that a large mean does not cancel the variance. As many rows as a vector has lanes
+// share their horizontal sums, square roots and divisions.
+template <class N, class Size>
+HWY_NOINLINE void normalize_rows(const N* const* x, const N* scale, const N* bias, Size width, N epsilon, int rows,
+                                 N* out, Upcoming ahead) {
+  using V = VectorOf<N>;
+  alignas(kCacheLine) N means[kMaxTileRows], factors[kMaxTileRows];
+  const auto average = [&](N* to, auto add) HWY_ATTR {
+    for (int first = 0; first < rows; first += V::kLanes) {
+      V totals[V::kLanes];
+#pragma GCC unroll 16
+      for (int i = 0; i < V::kLanes; ++i) {
+        const int r = std::min(first + i, rows - 1);
+        V total(0);
+        for_each_vector<V>(width, [&](auto at) HWY_ATTR { total = add(total, at, r); });
+        totals[i] = total;
+      }
+      store(sum_each(totals) / V(+width), to + first);
+    }
+  };
+  average(means, [&](V total, auto at, int r) HWY_ATTR { return total + at.load(x[r]); });
+  average(factors, [&](V total, auto at, int r) HWY_ATTR {
+    const V mean(means[r]), deviation = at.load(x[r], mean) - mean;
+    return mul_add(deviation, deviation, total);
+  });
+  for (int first = 0; first < rows; first += V::kLanes) {
+    store(V(1) / square_root(load<V>(factors + first) + V(epsilon)), factors + first);
+  }
+  for (int r = 0; r < rows; ++r, out += width) {
+    ahead.fetch(r);
+    const N* row = x[r];
+    const V mean(means[r]), factor(factors[r]);
+    for_each_vector<V>(width, [&](auto at) HWY_ATTR {
+      at.store(mul_add((at.load(row) - mean) * factor, at.load(scale), at.load(bias)), out);
+    });
+  }
 }
 
 }  // namespace
 
 template <class N>
-void RowSteps<N>::elementwise(int formula, float alpha, Operands operands, int64_t repeat, int rows, N* out) {
-  using Loop = void (*)(float, Operands, int64_t, int, N*);
+void RowSteps<N>::elementwise(const Instruction& instruction, float alpha, Operands operands, int rows, N* out, Prefetches& ahead) {
+  using Loop = void (*)(float, Operands, int64_t, int, N*, Prefetches&);
   static const auto& loops = *[] {
-    auto* all = new std::vector<Loop>;
-    for_each_step([&]<class Step>(Step) { all->push_back(map_rows<N, Step>); });
+    auto* all = new std::vector<std::array<Loop, 2>>;
+    for_each_step([&]<class Step>(Step) {
+      all->push_back({map_rows<N, Step>});
+      if constexpr (kCanFollowAdd<Step>) all->back()[1] = map_rows<N, AddThen<Step>>;
+    });
     return all;
   }();
-  loops[formula](alpha, operands, repeat, rows, out);
+  loops[instruction.formula][instruction.adds_first](alpha, operands, instruction.repeat, rows, out, ahead);
 }
 
 template <class N>
@@ -131,56 +218,30 @@ void RowSteps<N>::concat(Operands operands, int rows, N* out) {
 
 template <class N>
 void RowSteps<N>::repeat(Rows<N> x, int64_t times, int rows, N* out) {
-  for (int r = 0; r < rows; ++r) {
-    for (int64_t column = 0; column < x.width; ++column, out += times) fill(out, times, x.at[r][column]);
-  }
-}
-
-template <class N>
-void RowSteps<N>::sum(Operands operands, int64_t size, int rows, N* out) {
-  (operands.size() == 2 ? sum_groups<N, true> : sum_groups<N, false>)(operands.front(), operands.back(), size, rows, out);
-}
-
-// Two passes, so that a large mean does not cancel the variance. As many rows as a vector has lanes
-// share their horizontal sums, square roots and divisions.
-template <class N>
-void RowSteps<N>::layer_norm(Operands operands, N epsilon, int rows, N* out) {
   using V = VectorOf<N>;
-  const Rows<N> x = operands[0];
-  const N *scale = operands[1].at[0], *bias = operands[2].at[0];
-  const int64_t width = x.width;
-  V totals[V::kLanes];
-  for (V& total : totals) total = V(0);
-  const auto total_at = [&](int i) HWY_ATTR { return totals[i]; };
-  for (int first = 0; first < rows; first += V::kLanes) {
-    const int count = std::min(+V::kLanes, rows - first);
-    alignas(kCacheLine) N means[V::kLanes], factors[V::kLanes];
-    for (int r = 0; r < count; ++r) {
-      const N* row = x.at[first + r];
-      V total(0);
-      for_each_vector<V>(width, [&](auto at) HWY_ATTR { total = total + at.load(row); });
-      totals[r] = total;
-    }
-    store(sum_each<V>(total_at) / V(width), means);
-    for (int r = 0; r < count; ++r) {
-      const N* row = x.at[first + r];
-      const V mean(means[r]);
-      V total(0);
-      for_each_vector<V>(width, [&](auto at) HWY_ATTR {
-        const V deviation = at.load(row, mean) - mean;
-        total = mul_add(deviation, deviation, total);
-      });
-      totals[r] = total;
-    }
-    store(V(1) / square_root(sum_each<V>(total_at) / V(width) + V(epsilon)), factors);
-    for (int r = 0; r < count; ++r, out += width) {
-      const N* row = x.at[first + r];
-      const V mean(means[r]), factor(factors[r]);
-      for_each_vector<V>(width, [&](auto at) HWY_ATTR {
-        at.store(mul_add((at.load(row) - mean) * factor, at.load(scale), at.load(bias)), out);
-      });
+  const N* end = out + rows * x.width * times;
+  for (int r = 0; r < rows; ++r) {
+    for (int64_t column = 0; column < x.width; ++column, out += times) {
+      // A whole vector is quicker to store, and what follows overwrites its excess.
+      const bool fits = times <= V::kLanes && end - out >= V::kLanes;
+      fits ? store(V(x.at[r][column]), out) : fill(out, times, x.at[r][column]);
     }
   }
+}
+
+template <class N>
+void RowSteps<N>::sum(Operands operands, int64_t size, int rows, N* out, Prefetches& ahead) {
+  const Rows<N> x = operands.front(), y = operands.back();
+  if (size < 4) return sum_narrow_groups(x, operands.size() == 2 ? &y : nullptr, size, rows, out);
+  if (operands.size() == 1) return sum_groups<N, false>(x, y, size, rows, out, ahead.take());
+  with_known_size<N>(size, [&](auto known) { sum_groups<N, true>(x, y, known, rows, out, ahead.take()); });
+}
+
+template <class N>
+void RowSteps<N>::layer_norm(Operands operands, N epsilon, int rows, N* out, Prefetches& ahead) {
+  with_known_size<N>(operands[0].width, [&](auto width) {
+    normalize_rows(operands[0].at, operands[1].at[0], operands[2].at[0], width, epsilon, rows, out, ahead.take());
+  });
 }
 
 template <class N>

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "cpu/rows/tile.h"
+#include "ops/schedule.h"
 
 ORT_EXT_BEGIN_ISA
 
@@ -11,17 +12,17 @@ template <class N>
 struct RowSteps {
   using Operands = std::span<const Rows<N>>;
 
-  // Each column of the second operand stands for `repeat` columns. `out` may be an operand's.
-  static void elementwise(int formula, float alpha, Operands operands, int64_t repeat, int rows, N* out);
+  // `out` may be an operand's.
+  static void elementwise(const Instruction& instruction, float alpha, Operands operands, int rows, N* out, Prefetches& ahead);
 
   static void concat(Operands operands, int rows, N* out);
   static void repeat(Rows<N> x, int64_t times, int rows, N* out);
 
   // The sums of every `size` columns of one operand, or of the product of two.
-  static void sum(Operands operands, int64_t size, int rows, N* out);
+  static void sum(Operands operands, int64_t size, int rows, N* out, Prefetches& ahead);
 
   // The operands are x, the scale and the bias, and for a batch also its mean and variance.
-  static void layer_norm(Operands operands, N epsilon, int rows, N* out);
+  static void layer_norm(Operands operands, N epsilon, int rows, N* out, Prefetches& ahead);
   static void batch_norm(Operands operands, N epsilon, int rows, N* out);
 };
 

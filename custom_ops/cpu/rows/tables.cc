@@ -4,9 +4,6 @@
 ORT_EXT_BEGIN_ISA
 namespace {
 
-// With fewer rows for each of the table's, or narrower ones, looking up the product saves too little.
-constexpr int64_t kFewestRowsEach = 2, kNarrowestTable = 8;
-
 // The products of a difference's two sides may be this many times the product of the difference.
 // Their rounding then costs it about 2e-6 in float32.
 constexpr double kMostCancellation = 256;
@@ -17,7 +14,7 @@ template <class N>
 bool differences_stand_out(const Job<N>& job, const DensePart& part, std::span<const N> weights) {
   using V = VectorOf<N>;
   const Tensor& table = job.input(part.table);
-  const int64_t depth = std::ssize(weights), rows = table.shape[0];
+  const int64_t depth = std::ssize(weights), rows = table.size() / depth;
   std::vector<N> largest(depth), row(depth), other(depth);
   for (int64_t r = 0; r < rows; ++r) {
     read_elements(table, r * depth, depth, row.data());
@@ -49,9 +46,9 @@ template <class N>
 const N* multiply_table(Context& context, const Job<N>& job, size_t index) {
   const DensePart& part = job.schedule.parts[index];
   const Tensor& table = job.input(part.table);
-  const int64_t rows = table.shape[0], depth = job.program.statements[part.table].width;
+  const int64_t depth = job.program.statements[part.table].width, rows = table.size() / depth;
   const int64_t width = job.program.statements[part.matrix].width;
-  if (rows == 0 || rows > job.plan.rows / kFewestRowsEach || depth < kNarrowestTable) return nullptr;
+  if (rows == 0 || rows > job.plan.rows / kFewestRowsPerTableRow || depth < kNarrowestMultipliedTable) return nullptr;
   if (part.minus_ids >= 0 && !differences_stand_out(job, part, job.weights.largest(index))) return nullptr;
 
   const N* elements = table.as<N>();
@@ -62,14 +59,15 @@ const N* multiply_table(Context& context, const Job<N>& job, size_t index) {
   }
   constexpr int kRows = 2 * kRowStep;
   N* products = context.scratch<N>(round_up(rows, kRows) * width);
-  const int64_t grain = divide_up(1 << 20, kRows * depth * width);
+  const int64_t grain = divide_up(kProgramTaskElements * kProductsPerElement, kRows * depth * width);
   context.parallel_for_ranges(divide_up(rows, kRows), grain, [&](int64_t first, int64_t end) {
     const N* inputs[kRows];
+    Prefetches none;
     const typename Layer<N>::Product product = {inputs, depth, job.weights.matrix(index)};
     for (int64_t begin = first * kRows; begin < end * kRows; begin += kRows) {
       for (int r = 0; r < kRows; ++r) inputs[r] = elements + std::min(begin + r, rows - 1) * depth;
       run_layer<N>({{&product, 1}, {}, width, false}, static_cast<int>(std::min<int64_t>(kRows, rows - begin)),
-                   products + begin * width);
+                   products + begin * width, none);
     }
   });
   return products;

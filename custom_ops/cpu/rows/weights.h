@@ -10,12 +10,17 @@
 
 ORT_EXT_BEGIN_ISA
 
+template <class N>
+void widen_elements(DType type, const void* from, int64_t count, N* to) {
+  FloatTypes::visit(type, [&]<class T>(T) HWY_ATTR {
+    if constexpr (std::is_same_v<Compute<T>, N>) convert(static_cast<const T*>(from), count, to);
+  });
+}
+
 // Widens elements [first, first + count) of `tensor`.
 template <class N>
 void read_elements(const Tensor& tensor, int64_t first, int64_t count, N* to) {
-  FloatTypes::visit(tensor.type, [&]<class T>(T) HWY_ATTR {
-    if constexpr (std::is_same_v<Compute<T>, N>) convert(tensor.as<T>() + first, count, to);
-  });
+  widen_elements(tensor.type, offset_by(tensor.data, first * size_of(tensor.type)), count, to);
 }
 
 template <class N>

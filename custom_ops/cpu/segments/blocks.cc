@@ -63,7 +63,7 @@ uint64_t* IndexBlock::edit() {
   return buffer_;
 }
 
-void Sources::find(const SegmentPlan& plan, int64_t begin, int count) {
+void MessageBlock::find(const SegmentPlan& plan, int64_t begin, int count) {
   const Messages& messages = plan.messages;
   const auto skip = [&](const void* array, int64_t elements) {
     return offset_by(array, elements * size_of(plan.type));
@@ -78,7 +78,7 @@ void Sources::find(const SegmentPlan& plan, int64_t begin, int count) {
                : weight_rows.generate(count, count, [=](int i) { return (begin + i) / sharing; });
 }
 
-void Sources::find(const SegmentPlan& plan, std::span<const Key> keys, int count) {
+void MessageBlock::find(const SegmentPlan& plan, std::span<const Key> keys, int count) {
   const Messages messages = plan.messages;
   const auto payload = [keys](int i) { return keys[i].payload(); };
   const int64_t known = std::ssize(keys), sharing = messages.messages_per_weight;

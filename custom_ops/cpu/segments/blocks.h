@@ -5,6 +5,7 @@
 
 #include "cpu/memory.h"
 #include "cpu/sort.h"
+#include "cpu/tuning.h"
 #include "ops/segments.h"
 
 ORT_EXT_BEGIN_ISA
@@ -20,7 +21,7 @@ inline constexpr int kAhead = 128;
 // Narrow ones go by so quickly that it takes about a hundred to cover a trip to memory; but where
 // the third-level cache answers, so many would only crowd the first.
 inline int64_t lead_for(int64_t bytes, int64_t spread) {
-  return std::clamp<int64_t>((8 << 10) / bytes, 2, spread > 8 << 20 ? kAhead : kAhead / 4);
+  return std::clamp<int64_t>(kScatteredBytesAhead / bytes, 2, outgrows_cache_at_random(spread) ? kAhead : kAhead / 4);
 }
 
 inline int block_size(int64_t begin, int64_t end) {
@@ -77,7 +78,7 @@ inline bool keys_hold_rows(const Messages& messages) {
 
 // Message i is row rows.values[i] of `data`, and its weights are row weight_rows.values[i] of
 // `weights`.
-struct Sources {
+struct MessageBlock {
   IndexBlock rows, weight_rows;
   const void *data, *weights;
   bool is_contiguous;
@@ -85,14 +86,46 @@ struct Sources {
   // Both take the first `count` messages, of those from `begin` or of the keys.
   void find(const SegmentPlan& plan, int64_t begin, int count);
   void find(const SegmentPlan& plan, std::span<const Key> keys, int count);
+};
 
-  // Stands for `data` where a loop prefetches `lead` messages ahead. For consecutive rows it makes
-  // that a fixed distance, which measured best.
-  const void* data_ahead(int64_t row_bytes, int64_t lead) const {
-    constexpr int64_t kStreamAhead = 6 << 10;
-    return offset_by(data,
-                     is_contiguous ? std::max(kStreamAhead, 2 * row_bytes) - lead * row_bytes : 0);
+// How every inner loop reads a block's messages. It is a local of the loop, so that what the loop
+// uses of it stays in registers.
+template <class T>
+class Source {
+ public:
+  // Rows are `row_bytes` apart and are read from `column` on. The lead is in messages.
+  HWY_INLINE Source(const MessageBlock& block, int64_t row_bytes, int64_t lead,
+                    int64_t weights_per_message = 1, int64_t column = 0)
+      : data_(static_cast<const T*>(block.data) + column),
+        weights_(static_cast<const T*>(block.weights)),
+        rows_(block.rows.values),
+        weight_rows_(block.weight_rows.values),
+        limit_(block.rows.limit),
+        row_bytes_(row_bytes),
+        weight_bytes_(weights_per_message * sizeof(T)),
+        lead_(lead) {
+    // Consecutive rows are prefetched by a fixed distance, which measured best.
+    const int64_t distance = std::max(kStreamBytesAhead, 2 * row_bytes);
+    ahead_ = offset_by(data_, block.is_contiguous ? distance - lead * row_bytes : 0);
   }
+
+  HWY_INLINE bool is_past_limit(int64_t i) const { return HWY_UNLIKELY(rows_[i] >= limit_); }
+  HWY_INLINE const T* row(int64_t i) const { return offset_by(data_, rows_[i] * row_bytes_); }
+  HWY_INLINE const T* weights(int64_t i) const {
+    return offset_by(weights_, weight_rows_[i] * weight_bytes_);
+  }
+
+  // What to prefetch beside message i.
+  HWY_INLINE const void* later_row(int64_t i) const {
+    return offset_by(ahead_, rows_[i + lead_] * row_bytes_);
+  }
+  HWY_INLINE const T* later_weights(int64_t i) const { return weights(i + lead_); }
+
+ private:
+  const T *data_, *weights_, *ahead_;
+  const uint64_t *rows_, *weight_rows_;
+  uint64_t limit_;
+  int64_t row_bytes_, weight_bytes_, lead_;
 };
 
 // The keys of `count` messages. False for a bad id or index.

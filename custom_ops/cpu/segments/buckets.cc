@@ -76,25 +76,4 @@ void Buckets::sort(int64_t bucket, Key* to) const {
   }
 }
 
-std::span<const Key> Buckets::Reader::next() {
-  constexpr int kFull = kBlock + kAhead;
-  held_ = std::max(held_ - kBlock, 0);
-  std::copy_n(keys_ + kBlock, held_, keys_);
-  while (held_ < kFull && left_ > 0) {
-    const std::span<const Key> piece = buckets_.piece(bucket_, part_);
-    const int64_t available = std::ssize(piece) - skip_;
-    if (available <= 0) {
-      skip_ = -available;
-      ++part_;
-      continue;
-    }
-    const int count = static_cast<int>(std::min({available, left_, int64_t{kFull - held_}}));
-    convert(&piece[skip_].bits, count, &keys_[held_].bits);
-    // The next bucket's keys follow this one's.
-    prefetch_bytes(piece.data() + piece.size(), skip_ * sizeof(Key), count * sizeof(Key));
-    held_ += count, skip_ += count, left_ -= count;
-  }
-  return {keys_, keys_ + held_};
-}
-
 ORT_EXT_END_ISA

@@ -13,29 +13,12 @@ class Buckets {
   Buckets(Context& context, const SegmentPlan& plan, int shift);
 
   int64_t count() const { return count_; }
-  int64_t size(int64_t bucket) const { return start(bucket + 1) - start(bucket); }
 
   // How many messages the buckets before this one hold.
   int64_t start(int64_t bucket) const { return starts(parts_)[bucket]; }
 
   // Writes the bucket's keys, sorted stably by segment.
   void sort(int64_t bucket, Key* to) const;
-
-  // Reads a bucket's keys from `begin` to `end`, in the messages' order, a block at a time.
-  class Reader {
-   public:
-    Reader(const Buckets& buckets, int64_t bucket, int64_t begin, int64_t end)
-        : buckets_(buckets), bucket_(bucket), skip_(begin), left_(end - begin) {}
-
-    // The block is the first kBlock keys, or all if fewer; the rest come again in the next.
-    std::span<const Key> next();
-
-   private:
-    const Buckets& buckets_;
-    int64_t bucket_, part_ = 0, skip_, left_;
-    int held_ = 0;
-    Key keys_[kBlock + kAhead + HWY_MAX_BYTES / sizeof(Key)];
-  };
 
  private:
   // Each part of the messages is grouped on its own, so threads share no counters and no lines.

@@ -4,19 +4,17 @@
 
 #include "cpu/segments/narrow_runs.h"
 #include "cpu/segments/tiles.h"
-#include "cpu/segments/writer.h"
+#include "cpu/segments/sink.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
-constexpr int64_t kMaxTasks = 128;
-
 // Tasks are even in messages, so they would share the work on many empty rows badly. Those are then
 // all written first.
 bool is_mostly_empty(const SegmentPlan& plan, const Order& order) {
-  const bool is_dear_twice =
+  const bool is_slow_to_rewrite =
       should_stream(plan) || plan.messages.width * size_of(plan.type) > 4 * kCacheLine;
-  return plan.segments.count > (is_dear_twice ? 8 : 2) * order.count();
+  return plan.segments.count > (is_slow_to_rewrite ? 8 : 2) * order.count();
 }
 
 // A loop that stops at an index may only have met a negative one.
@@ -37,11 +35,11 @@ class RunReducer {
   RunReducer(const SegmentPlan& plan, const Order& order, void* out)
       : plan_(plan),
         order_(order),
-        writer_(plan, out),
+        sink_(plan, out),
         width_(plan.messages.width),
         mostly_empty_(is_mostly_empty(plan, order)) {}
 
-  bool reduce_stretch(Stretch rest, Columns columns, Block& block) const {
+  bool reduce_chunk(Chunk rest, Columns columns, Block& block) const {
     while (rest.begin < rest.end) {
       if (!order_.read(rest, block)) return false;
       const int64_t segment = block.segment[0], next_segment = block.segment[block.runs - 1] + 1;
@@ -54,7 +52,7 @@ class RunReducer {
                              count)) {
           return false;
         }
-        writer_.write_row(segment, columns, totals, count);
+        sink_.write_row(segment, columns, totals, count);
         rest.begin = end;
       } else {
         const NarrowLoop loop = narrow_loop<T>(plan_.messages, block);
@@ -72,7 +70,7 @@ class RunReducer {
   }
 
   // Block by block, so that rounding errors do not pile up.
-  bool reduce_long_run(Stretch rest, Columns columns, Block& block, Number* totals,
+  bool reduce_long_run(Chunk rest, Columns columns, Block& block, Number* totals,
                        int64_t& count) const {
     alignas(kCacheLine) Number so_far[kPanel], more[kPanel];
     fill(so_far, columns.count, Reducer::template identity<Number>());
@@ -96,13 +94,13 @@ class RunReducer {
 
  private:
   void write_gap(int64_t first, int64_t end, Columns columns) const {
-    if (first < end && !mostly_empty_) writer_.write_empty(first, end, columns);
+    if (first < end && !mostly_empty_) sink_.write_empty(first, end, columns);
   }
 
   // With the empty rows since the run before, so that a stream of output is unbroken.
   void write_run(const Block& block, int run, Columns columns, const Number* totals) const {
     if (run > 0) write_gap(block.segment[run - 1] + 1, block.segment[run], columns);
-    writer_.write_row(block.segment[run], columns, totals, block.count(run));
+    sink_.write_row(block.segment[run], columns, totals, block.count(run));
   }
 
   // Writing a narrow row twice costs less than a mispredicted branch.
@@ -122,13 +120,13 @@ class RunReducer {
     for (int run = 0, runs = block.runs; run < runs; ++run)
       counts[run] = static_cast<Number>(block.count(run));
     if (!block.has_gaps()) {
-      writer_.write_narrow_rows(block.segment[0], block.runs, totals, counts);
-    } else if (writer_.streams()) {
+      sink_.write_narrow_rows(block.segment[0], block.runs, totals, counts);
+    } else if (sink_.streams()) {
       for (int run = 0; run < block.runs; ++run)
         write_run(block, run, {0, width_}, totals + run * width_);
     } else {
       write_gaps_ahead(block, {0, width_});
-      writer_.write_scattered(block.segment, block.runs, totals, counts);
+      sink_.write_scattered(block.segment, block.runs, totals, counts);
     }
     return true;
   }
@@ -139,7 +137,7 @@ class RunReducer {
     const int64_t stride = round_up(columns.count, VectorOf<T>::kLanes);
     if (tiles_can_finish()) {
       write_gaps_ahead(block, columns);
-      batch.out = writer_.out();
+      batch.out = sink_.out();
       batch.averages = plan_.finish.divides();
       if (plan_.finish.start == Start::kBase) batch.base = static_cast<const T*>(plan_.base);
     } else {
@@ -158,7 +156,7 @@ class RunReducer {
   // Only padding can leave a run with no messages.
   bool tiles_can_finish() const {
     const Finish how = plan_.finish;
-    if (writer_.streams() || how.start == Start::kExtreme) return false;
+    if (sink_.streams() || how.start == Start::kExtreme) return false;
     if (how.start == Start::kBase) return !how.divides();
     if (how.divides()) return how.reduction == Reduction::kMean && !std::is_integral_v<T>;
     return !how.needs_count() || plan_.messages.padding_row < 0;
@@ -166,7 +164,7 @@ class RunReducer {
 
   const SegmentPlan& plan_;
   const Order& order_;
-  Writer<T, Reducer> writer_;
+  Sink<T, Reducer> sink_;
   int64_t width_;
   bool mostly_empty_;
 };
@@ -180,7 +178,7 @@ bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void*
   if (is_mostly_empty(plan, order)) {
     context.parallel_for_ranges(plan.segments.count, divide_up(4 * kTaskElements, width),
                                 [&](int64_t first, int64_t end) {
-                                  Writer<T, Reducer>(plan, out).write_empty(first, end, {0, width});
+                                  Sink<T, Reducer>(plan, out).write_empty(first, end, {0, width});
                                 });
   }
 
@@ -199,7 +197,7 @@ bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void*
     if (task.is_piece) {
       Number* own = totals + job / panels * width + columns.begin;
       if (!reducer.reduce_long_run(task, columns, block, own, counts[job])) failed = true;
-    } else if (!reducer.reduce_stretch(task, columns, block)) {
+    } else if (!reducer.reduce_chunk(task, columns, block)) {
       failed = true;
     }
   });
@@ -212,7 +210,7 @@ bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void*
       combine_into<Reducer>(totals + first * width, totals + next * width, width);
       count += counts[next * panels];
     }
-    Writer<T, Reducer>(plan, out).write_row(tasks[first].first_segment, {0, width},
+    Sink<T, Reducer>(plan, out).write_row(tasks[first].first_segment, {0, width},
                                             totals + first * width, count);
   }
   return true;
@@ -224,7 +222,7 @@ int64_t run_task_size(const Order& order, int64_t width) {
   const int64_t worthwhile = order.count() / fewest_task_messages(std::min<int64_t>(width, kPanel));
   // Past the first few, a task must repay its own cost several times over.
   const int64_t wanted = std::clamp<int64_t>(worthwhile, 1, std::max<int64_t>(worthwhile / 8, 8));
-  const int64_t most = std::max<int64_t>(kMaxTasks / divide_up(width, kPanel), 1);
+  const int64_t most = std::max<int64_t>(kMaxRunTasks / divide_up(width, kPanel), 1);
   const int64_t tasks = std::min<int64_t>(std::bit_ceil<uint64_t>(wanted), most);
   return std::max<int64_t>(divide_up(order.count(), tasks), 1);
 }

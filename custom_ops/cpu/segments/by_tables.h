@@ -8,9 +8,6 @@
 
 ORT_EXT_BEGIN_ISA
 
-// How many tables to use; 0 where they would be too large.
-int64_t table_parts(const SegmentPlan& plan);
-
 void reduce_by_tables(Context& context, const SegmentPlan& plan, int64_t parts, void* out);
 
 // Each has a row for every segment, and one for dropped messages.
@@ -50,9 +47,9 @@ class Tables {
   template <class T>
   void add_messages() const {
     accumulate(kBlock, [&](Table<Number>& table, int64_t begin, int count, IndexBlock& ids) {
-      Sources sources;
-      sources.find(plan_, begin, count);
-      return scatter<T, Reducer>(table, plan_.messages, sources, ids, count);
+      MessageBlock located;
+      located.find(plan_, begin, count);
+      return scatter<T, Reducer>(table, plan_.messages, located, ids, count);
     });
   }
 

@@ -1,56 +1,54 @@
 #include "cpu/segments/in_output.h"
 
 #include "cpu/segments/indices.h"
-#include "cpu/segments/writer.h"
+#include "cpu/segments/sink.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
 
-constexpr int64_t kMaxSlices = 16;  // Each owner reads every id.
-
 // Returns where it stopped: at `end`, or at a value past its limit. Messages of segment `dropped`
 // are skipped. It prefetches `per_message` bytes of `upcoming` for each.
 template <class T, class Reducer, class V>
-int add_rows(const Messages& messages, const Sources& sources, const IndexBlock& ids,
+int add_rows(const Messages& messages, const MessageBlock& located, const IndexBlock& ids,
              uint64_t dropped, int begin, int end, T* out, const void* upcoming,
              int64_t per_message) {
   constexpr bool kMayBeWide = V::kLanes == VectorOf<T>::kLanes;
   const int64_t width = V::kLanes == 1 ? 1 : messages.width, row_bytes = width * sizeof(T);
   const int64_t lead = lead_for(2 * row_bytes, dropped * row_bytes);
-  const T* data = static_cast<const T*>(sources.data);
-  const T* weights = static_cast<const T*>(messages.weighted ? sources.weights : nullptr);
-  const void* ahead = sources.data_ahead(row_bytes, lead);
-  const uint64_t *rows = sources.rows.values, *weight_rows = sources.weight_rows.values;
-  const uint64_t *segments = ids.values, row_limit = sources.rows.limit, id_limit = ids.limit;
+  const T* data = static_cast<const T*>(located.data);
+  const Source<T> source(located, row_bytes, lead);
+  const uint64_t *segments = ids.values, id_limit = ids.limit;
+  const bool weighted = messages.weighted;
   int64_t i = begin;
-  const bool is_far = V::kLanes > 1 || dropped * sizeof(T) > 8 << 20;
-  if (!is_far && !weights) {  // Here each instruction saved shows.
+  const bool is_far = V::kLanes > 1 || outgrows_cache_at_random(dropped * sizeof(T));
+  if (!is_far && !weighted) {  // Here each instruction saved shows.
     constexpr int kStep = 4;
     const auto run = [&](bool is_contiguous) __attribute__((always_inline)) HWY_ATTR {
       for (; i + kStep <= end; i += kStep) {
         if (!is_contiguous) prefetch(upcoming, i * per_message);
 #pragma GCC unroll 4
         for (int k = 0; k < kStep; ++k) {
-          const uint64_t index = is_contiguous ? i + k : rows[i + k], segment = segments[i + k];
-          if (HWY_UNLIKELY(segment >= dropped || (!is_contiguous && index >= row_limit)))
+          const uint64_t segment = segments[i + k];
+          if (HWY_UNLIKELY(segment >= dropped) || (!is_contiguous && source.is_past_limit(i + k)))
             return void(i += k);
-          store(Reducer::combine(load<V>(out + segment), load<V>(data + index)), out + segment);
+          const T* row = is_contiguous ? data + i + k : source.row(i + k);
+          store(Reducer::combine(load<V>(out + segment), load<V>(row)), out + segment);
         }
       }
     };
-    sources.is_contiguous ? run(true) : run(false);
+    located.is_contiguous ? run(true) : run(false);
   }
   for (; i < end; ++i) {
-    const uint64_t index = rows[i], segment = segments[i];
-    if (HWY_UNLIKELY(index >= row_limit)) return static_cast<int>(i);
+    const uint64_t segment = segments[i];
+    if (source.is_past_limit(i)) return static_cast<int>(i);
     if (HWY_UNLIKELY(segment >= dropped)) {
       if (segment >= id_limit) return static_cast<int>(i);
       continue;
     }
     prefetch(upcoming, i * per_message);
-    const T* row = data + index * width;
+    const T* row = source.row(i);
     T* to = out + segment * width;
-    const void* next_row = offset_by(ahead, rows[i + lead] * row_bytes);
+    const void* next_row = source.later_row(i);
     const void* next_to = offset_by(out, segments[i + lead] * row_bytes);
     const auto fetch = [&](int64_t byte) {
       prefetch(next_to, byte);
@@ -59,7 +57,7 @@ int add_rows(const Messages& messages, const Sources& sources, const IndexBlock&
     const auto add = [&](auto step) HWY_ATTR {
       if (is_far) fetch(step.at * sizeof(T));
       V x = step.load(row);
-      if (weights) x = x * V(weights[weight_rows[i]]);
+      if (weighted) x = x * V(*source.weights(i));
       step.store(Reducer::combine(step.load(to), x), to);
     };
     if (V::kLanes > 1) fetch(round_up(width, V::kLanes) * sizeof(T) - 1);
@@ -94,8 +92,8 @@ class OutputReducer {
     // A large base would swallow small messages that were added to it one by one.
     const bool adds_base_last = kIsFloatSum<T, Reducer> && plan_.base;
     const int64_t elements = (segments + plan_.messages.count) * width / 8 + plan_.messages.count;
-    const int64_t slices = std::clamp<int64_t>(elements / kTaskElements, 1, kMaxSlices);
-    std::atomic<bool> taken[kMaxSlices] = {};
+    const int64_t slices = std::clamp<int64_t>(elements / kTaskElements, 1, kMaxOutputSlices);
+    std::atomic<bool> taken[kMaxOutputSlices] = {};
     run_checked(context, plan_, slices, [&](int64_t first) {
       const auto start = [&](int64_t slice) { return segments * slice / slices; };
       int64_t end = first;
@@ -103,7 +101,7 @@ class OutputReducer {
         if (adds_base_last) {
           fill(out_ + start(end) * width, (start(end + 1) - start(end)) * width, -0.0);
         } else {
-          Writer<T, Reducer>(plan_, out_).write_empty(start(end), start(end + 1), {0, width});
+          Sink<T, Reducer>(plan_, out_).write_empty(start(end), start(end + 1), {0, width});
         }
       }
       if (end == first) return true;
@@ -118,16 +116,16 @@ class OutputReducer {
 
  private:
   // It prefetches the ids of messages [begin, end), which come next.
-  bool add(Sources& sources, IndexBlock& ids, int count, int64_t begin, int64_t end) const {
+  bool add(MessageBlock& located, IndexBlock& ids, int count, int64_t begin, int64_t end) const {
     const int64_t width = plan_.messages.width;
     const auto loop = width == 1                        ? add_rows<T, Reducer, VectorOf<T, 1>>
                       : width <= VectorOf<T, 4>::kLanes ? add_rows<T, Reducer, VectorOf<T, 4>>
                                                         : add_rows<T, Reducer, VectorOf<T>>;
     for (int done = 0;;) {
-      done = loop(plan_.messages, sources, ids, plan_.segments.count, done, count, out_,
+      done = loop(plan_.messages, located, ids, plan_.segments.count, done, count, out_,
                   plan_.segments.ids.address_of(begin), (end - begin) * sizeof(int64_t) / kBlock);
       if (done == count) return true;
-      if (!ids.check() || !sources.rows.check()) return false;
+      if (!ids.check() || !located.rows.check()) return false;
     }
   }
 
@@ -136,10 +134,10 @@ class OutputReducer {
     for (int64_t at = 0; at < messages; at += kBlock) {
       const int count = block_size(at, messages);
       IndexBlock ids;
-      Sources sources;
+      MessageBlock located;
       ids.read(plan_.segments, at, messages, count);
-      sources.find(plan_, at, count);
-      if (!add(sources, ids, count, at, at)) return false;
+      located.find(plan_, at, count);
+      if (!add(located, ids, count, at, at)) return false;
     }
     return true;
   }
@@ -156,10 +154,10 @@ class OutputReducer {
       }
       const int count = block_size(0, held);
       IndexBlock ids;
-      Sources sources;
+      MessageBlock located;
       ids.generate(held, count, [&](int i) { return own[i].bits >> kPositionBits; });
-      sources.find(plan_, {own, own + held}, count);
-      add(sources, ids, count, at, at + (at - begin));
+      located.find(plan_, {own, own + held}, count);
+      add(located, ids, count, at, at + (at - begin));
       held = std::copy(own + count, own + held, own) - own;
     }
     return true;
@@ -170,25 +168,6 @@ class OutputReducer {
 };
 
 }  // namespace
-
-bool suits_output(const SegmentPlan& plan, bool has_tables) {
-  constexpr int64_t kMaxRowBytes = 256;  // Wider rows mostly repay a sort.
-  constexpr int64_t kCacheBytes = 16 << 20;
-  const Messages& messages = plan.messages;
-  const int64_t size = size_of(plan.type), row_bytes = messages.width * size;
-  const int64_t rows = plan.segments.count, count = messages.count;
-  if (size < 4 || plan.finish.needs_count() || messages.weights_per_message > 1) return false;
-  const bool is_cached = rows * row_bytes <= kCacheBytes;
-  if (row_bytes > kMaxRowBytes && !(is_cached && rows >= count)) return false;
-  // Millions of gathered single numbers are better grouped, unless they are very thin.
-  const bool is_thin =
-      rows >= count * (messages.width == 1 && messages.indices && count > 1 << 20 ? 8 : 1);
-  // Where rows are busier, the gain is that the messages are read in sequence, as tables read them.
-  const bool gains_by_sequence = !messages.indices && count * row_bytes >= kCacheBytes &&
-                                 (row_bytes <= kCacheLine || is_cached) && !has_tables;
-  // A long segment would hold up one thread, and its sum would drift.
-  return (is_thin || gains_by_sequence) && estimate_longest_segment(plan, kMaxChain) <= kMaxChain;
-}
 
 void reduce_in_output(Context& context, const SegmentPlan& plan, void* out) {
   visit_type_and_reducer(plan, [&]<class T, class Reducer>(T, Reducer) {

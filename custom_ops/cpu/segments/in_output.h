@@ -7,8 +7,6 @@
 
 ORT_EXT_BEGIN_ISA
 
-bool suits_output(const SegmentPlan& plan, bool has_tables);
-
 void reduce_in_output(Context& context, const SegmentPlan& plan, void* out);
 
 ORT_EXT_END_ISA

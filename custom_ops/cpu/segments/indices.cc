@@ -14,7 +14,7 @@ auto visit(IndexArray array, Function function) {
 
 int64_t largest_id(Context& context, const SegmentPlan& plan) {
   std::atomic<int64_t> largest = -1;
-  context.parallel_for_ranges(plan.messages.count, 32 << 10, [&](int64_t begin, int64_t end) {
+  context.parallel_for_ranges(plan.messages.count, 2 * kTaskIds, [&](int64_t begin, int64_t end) {
     const int64_t here = visit(plan.segments.ids, [&](const auto* ids) HWY_ATTR -> int64_t {
       auto top = ids[begin];
       for (int64_t i = begin; i < end; ++i) top = std::max(top, ids[i]);

@@ -24,7 +24,7 @@ void run_checked(Context& context, const SegmentPlan& plan, int64_t count, Task 
 template <class Use>
 void for_each_block(Context& context, const SegmentPlan& plan, Use use) {
   std::atomic<bool> failed = false;
-  context.parallel_for_ranges(plan.messages.count, 16 << 10, [&](int64_t begin, int64_t end) {
+  context.parallel_for_ranges(plan.messages.count, kTaskIds, [&](int64_t begin, int64_t end) {
     for (int64_t at = begin; at < end && !failed; at += kBlock) {
       if (!use(at, block_size(at, end))) failed = true;
     }
@@ -39,7 +39,7 @@ void check_indices(Context& context, const SegmentPlan& plan);
 template <class Flaw>
 bool is_flawless(Context& context, int64_t count, Flaw flaw) {
   std::atomic<bool> flawless = true;
-  context.parallel_for_ranges(count, 64 << 10, [&](int64_t begin, int64_t end) HWY_ATTR {
+  context.parallel_for_ranges(count, 4 * kTaskIds, [&](int64_t begin, int64_t end) HWY_ATTR {
     int64_t flaws = 0;
     for (int64_t i = begin; i < end; ++i) flaws |= flaw(i);
     if (flaws != 0) flawless = false;

@@ -32,12 +32,8 @@ bool scan_runs(const Messages& messages, const Block& block, Compute<T>* totals)
   using Index = hwy::MakeSigned<Compute<T>>;
   const hn::RebindToSigned<typename V::Tag> indices;
   const int64_t width = messages.width, row_bytes = width * sizeof(T), length = block.length;
-  const T* data = static_cast<const T*>(block.data);
-  const T* weights = static_cast<const T*>(block.weights);
-  const int64_t lead = lead_for(V::kLanes * sizeof(T), messages.rows * row_bytes);
-  const void *ahead = block.data_ahead(row_bytes, lead), *upcoming = block.upcoming_ids;
-  const uint64_t *rows = block.rows.values, *weight_rows = block.weight_rows.values;
-  const uint64_t limit = block.rows.limit;
+  const Source<T> source(block, row_bytes, lead_for(V::kLanes * sizeof(T), messages.rows * row_bytes));
+  const void* upcoming = block.upcoming_ids;
 
   alignas(kCacheLine) Index advance[kBlock];
   fill(advance, length, 0);
@@ -46,12 +42,11 @@ bool scan_runs(const Messages& messages, const Block& block, Compute<T>* totals)
   V total = Reducer::template identity<V>();
 #pragma GCC unroll 2
   for (int64_t i = 0; i < length; ++i) {
-    const uint64_t row = rows[i], later = rows[i + lead] * row_bytes;
-    if (HWY_UNLIKELY(row >= limit)) return false;
-    prefetch(ahead, later), prefetch(ahead, later + V::kLanes * sizeof(T) - 1);
+    if (source.is_past_limit(i)) return false;
+    prefetch(source.later_row(i)), prefetch(source.later_row(i), V::kLanes * sizeof(T) - 1);
     prefetch(upcoming, i * sizeof(int64_t));
-    V x = load_first<V>(data + row * width, width);
-    if constexpr (kWeighted) x = x * broadcast<V>(weights[weight_rows[i]]);
+    V x = load_first<V>(source.row(i), width);
+    if constexpr (kWeighted) x = x * broadcast<V>(*source.weights(i));
     const auto goes_on = hn::Eq(hn::Set(indices, advance[i]), hn::Zero(indices));
     total = select({hn::RebindMask(typename V::Tag(), goes_on)}, Reducer::combine(total, x), x);
     totals += advance[i];
@@ -86,8 +81,7 @@ HWY_NOINLINE bool pack(const Messages& messages, const Block& block, Compute<T>*
   const int64_t width = messages.width;
   const T* data = static_cast<const T*>(block.data);
   const T* weights = static_cast<const T*>(block.weights);
-  const uint64_t *rows = block.rows.values, *weight_rows = block.weight_rows.values;
-  const uint64_t limit = block.rows.limit;
+  const Source<T> source(block, width * sizeof(T), 0);
   const bool weighted = messages.weighted;
   if (block.is_contiguous && (width == 1 || !weighted)) {
     convert(data, count * width, to);
@@ -96,9 +90,9 @@ HWY_NOINLINE bool pack(const Messages& messages, const Block& block, Compute<T>*
   } else {
 #pragma GCC unroll 4
     for (int i = 0; i < count; ++i) {
-      if (HWY_UNLIKELY(rows[i] >= limit)) return false;
-      const V x = load_first<V>(data + rows[i] * width, width);
-      store(weighted ? x * broadcast<V>(weights[weight_rows[i]]) : x, to + i * width);
+      if (source.is_past_limit(i)) return false;
+      const V x = load_first<V>(source.row(i), width);
+      store(weighted ? x * broadcast<V>(*source.weights(i)) : x, to + i * width);
     }
   }
   if (width == 1 && weighted) {

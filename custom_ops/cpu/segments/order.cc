@@ -75,7 +75,7 @@ int64_t Order::offset(int64_t segment) const {
   return segment < plan_.segments.count ? plan_.segments.offsets[segment] : count_;
 }
 
-Stretch Order::run_around(int64_t position) const {
+Chunk Order::run_around(int64_t position) const {
   if (plan_.segments.offsets) {
     const int64_t bag =
         last_where(plan_.segments.count, [&](int64_t b) { return offset(b) <= position; });
@@ -92,7 +92,7 @@ Stretch Order::run_around(int64_t position) const {
 bool Order::split(int64_t size, std::vector<Task>& tasks) const {
   int64_t at = 0, next_segment = 0;
   while (count_ - at > size) {
-    const Stretch run = run_around(at + size - 1);
+    const Chunk run = run_around(at + size - 1);
     const int64_t segment = run.first_segment, length = run.end - run.begin;
     if (run.begin < at || segment < next_segment || segment >= plan_.segments.count) return false;
     if (length <= size) {
@@ -111,29 +111,29 @@ bool Order::split(int64_t size, std::vector<Task>& tasks) const {
   return true;
 }
 
-bool Order::find_runs_by_id(const Stretch& stretch, Block& block) const {
+bool Order::find_runs_by_id(const Chunk& chunk, Block& block) const {
   const int shift = keys_ ? kPositionBits : 0;
   IndexBlock ids;
-  ids.read({0, ids_}, stretch.begin, count_, block.length);
+  ids.read({0, ids_}, chunk.begin, count_, block.length);
   block.start[0] = 0;
   const int runs = block.runs = 1 + find_changes(ids.values, block.length, shift, block.start + 1);
 
-  // If the runs' ids rise and stay within the stretch, every id is good.
-  uint64_t lowest = stretch.first_segment;
+  // If the runs' ids rise and stay within the chunk, every id is good.
+  uint64_t lowest = chunk.first_segment;
   for (int run = 0; run < runs; ++run) {
     const uint64_t segment = ids.values[block.start[run]] >> shift;
-    if (segment < lowest || segment >= static_cast<uint64_t>(stretch.end_segment)) return false;
+    if (segment < lowest || segment >= static_cast<uint64_t>(chunk.end_segment)) return false;
     block.segment[run] = static_cast<int32_t>(segment);
     lowest = segment + 1;
   }
   return true;
 }
 
-void Order::find_runs_by_offset(const Stretch& stretch, Block& block) const {
-  const int64_t begin = stretch.begin, end = begin + block.length, last = plan_.segments.count - 1;
+void Order::find_runs_by_offset(const Chunk& chunk, Block& block) const {
+  const int64_t begin = chunk.begin, end = begin + block.length, last = plan_.segments.count - 1;
   const IndexArray offsets = plan_.segments.offsets;
   int runs = 0;
-  for (int64_t bag = stretch.first_segment, start = begin; start < end; ++bag) {
+  for (int64_t bag = chunk.first_segment, start = begin; start < end; ++bag) {
     const int64_t next = bag < last ? offsets[bag + 1] : end;
     block.segment[runs] = static_cast<int32_t>(bag);
     block.start[runs] = static_cast<int32_t>(start - begin);
@@ -144,21 +144,21 @@ void Order::find_runs_by_offset(const Stretch& stretch, Block& block) const {
   prefetch_bytes(offsets.address_of(block.segment[runs - 1]), kCacheLine, runs * sizeof(int64_t));
 }
 
-bool Order::read(const Stretch& stretch, Block& block) const {
-  block.length = block_size(stretch.begin, stretch.end);
+bool Order::read(const Chunk& chunk, Block& block) const {
+  block.length = block_size(chunk.begin, chunk.end);
   if (plan_.segments.offsets) {
-    find_runs_by_offset(stretch, block);
-  } else if (!find_runs_by_id(stretch, block)) {
+    find_runs_by_offset(chunk, block);
+  } else if (!find_runs_by_id(chunk, block)) {
     return false;
   }
-  block.upcoming_ids = ids_ ? ids_.address_of(stretch.begin + block.length) : block.start;
-  const bool more_follow = stretch.begin + block.length < stretch.end;
+  block.upcoming_ids = ids_ ? ids_.address_of(chunk.begin + block.length) : block.start;
+  const bool more_follow = chunk.begin + block.length < chunk.end;
   block.is_cut = more_follow && block.runs == 1;
   if (more_follow && block.runs > 1) block.length = block.start[--block.runs];
   block.start[block.runs] = block.length;
 
-  keys_ ? block.find(plan_, {keys_ + stretch.begin, keys_ + count_}, block.length)
-        : block.find(plan_, stretch.begin, block.length);
+  keys_ ? block.find(plan_, {keys_ + chunk.begin, keys_ + count_}, block.length)
+        : block.find(plan_, chunk.begin, block.length);
   if (plan_.messages.padding_row >= 0) {
     if (!block.rows.check()) return false;
     skip_padding(plan_.messages.padding_row, block);

@@ -9,13 +9,13 @@
 ORT_EXT_BEGIN_ISA
 
 // Positions [begin, end) in the order, which may hold only segments [first_segment, end_segment).
-struct Stretch {
+struct Chunk {
   int64_t begin, end;
   int64_t first_segment, end_segment;
 };
 
 // Consecutive runs, ready for a kernel.
-struct Block : Sources {
+struct Block : MessageBlock {
   int length;  // How many positions it covers.
   int runs;
   bool is_cut;  // It is one run, which may go on.
@@ -29,8 +29,8 @@ struct Block : Sources {
   bool has_gaps() const { return segment[runs - 1] - segment[0] >= runs; }
 };
 
-// A task owns the output rows of its stretch, unless it is a piece of a run too long for one task.
-struct Task : Stretch {
+// A task owns the output rows of its chunk, unless it is a piece of a run too long for one task.
+struct Task : Chunk {
   bool is_piece;
 };
 
@@ -44,19 +44,19 @@ class Order {
       : plan_(plan), count_(std::ssize(sorted)), keys_(sorted.data()), ids_{keys_, DType::kInt64} {}
 
   int64_t count() const { return count_; }
-  Stretch run_around(int64_t position) const;
+  Chunk run_around(int64_t position) const;
 
   // Covers all positions and all segments with tasks of about `size` messages.
   bool split(int64_t size, std::vector<Task>& tasks) const;
 
-  // Reads whole runs from the start of the stretch, or the first kBlock messages of a longer one.
-  bool read(const Stretch& stretch, Block& block) const;
+  // Reads whole runs from the start of the chunk, or the first kBlock messages of a longer one.
+  bool read(const Chunk& chunk, Block& block) const;
 
  private:
   int64_t segment_at(int64_t position) const;
   int64_t offset(int64_t segment) const;
-  bool find_runs_by_id(const Stretch& stretch, Block& block) const;
-  void find_runs_by_offset(const Stretch& stretch, Block& block) const;
+  bool find_runs_by_id(const Chunk& chunk, Block& block) const;
+  void find_runs_by_offset(const Chunk& chunk, Block& block) const;
 
   const SegmentPlan& plan_;
   int64_t count_;

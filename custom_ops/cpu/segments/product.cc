@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "cpu/segments/by_runs.h"
-#include "cpu/segments/writer.h"
+#include "cpu/segments/sink.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -13,10 +13,8 @@ template <class T>
 void multiply_by(const Messages& messages, const Block& block, int i, Columns columns,
                  Compute<T>* totals) {
   using V = VectorOf<T>;
-  const T* row = static_cast<const T*>(block.data) + block.rows.values[i] * messages.width;
-  const T* weights =
-      offset_by(static_cast<const T*>(block.weights),
-                block.weight_rows.values[i] * messages.weights_per_message * sizeof(T));
+  const Source<T> source(block, messages.width * sizeof(T), 0, messages.weights_per_message);
+  const T *row = source.row(i), *weights = source.weights(i);
   const int64_t head = messages.weighted ? messages.columns_per_weight : 1;
   const int64_t end = columns.begin + columns.count;
   for (int64_t at = columns.begin, next; at < end; at = next) {
@@ -33,16 +31,16 @@ void multiply_by(const Messages& messages, const Block& block, int i, Columns co
 }
 
 template <class T>
-bool multiply_stretch(const SegmentPlan& plan, const Order& order, Stretch rest, Columns columns,
+bool multiply_chunk(const SegmentPlan& plan, const Order& order, Chunk rest, Columns columns,
                       void* out) {
   SegmentPlan finishing = plan;
   if (plan.base) finishing.finish.start = Start::kBaseIfEmpty;  // It is in the totals already.
-  const Writer<T, Product> writer(finishing, out);
+  const Sink<T, Product> sink(finishing, out);
   Compute<T> totals[kPanel];
   int64_t current = -1, count = 0, unwritten = rest.first_segment;
   const auto move_to = [&](int64_t segment) {
-    if (current >= 0) writer.write_row(current, columns, totals, count);
-    writer.write_empty(unwritten, segment, columns);
+    if (current >= 0) sink.write_row(current, columns, totals, count);
+    sink.write_empty(unwritten, segment, columns);
     current = segment, count = 0, unwritten = segment + 1;
   };
   for (Block block; rest.begin < rest.end; rest.begin += block.length) {
@@ -79,7 +77,7 @@ bool multiply_in_order(Context& context, const SegmentPlan& plan, const Order& o
   context.parallel_for(std::ssize(tasks) * panels, [&](int64_t job) {
     SegmentTypes::visit(plan.type, [&]<class T>(T) {
       const Columns columns = Columns::panel(job % panels, width);
-      if (!multiply_stretch<T>(plan, order, tasks[job / panels], columns, out)) failed = true;
+      if (!multiply_chunk<T>(plan, order, tasks[job / panels], columns, out)) failed = true;
     });
   });
   return !failed;

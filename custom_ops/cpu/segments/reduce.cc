@@ -1,11 +1,11 @@
-// SegmentReduce, ScatterReduce and EmbeddingBag: picks a strategy from the input.
+// SegmentReduce, ScatterReduce and EmbeddingBag.
 #include "cpu/kernels.h"
-#include "cpu/segments/by_buckets.h"
 #include "cpu/segments/by_runs.h"
 #include "cpu/segments/by_tables.h"
 #include "cpu/segments/in_output.h"
 #include "cpu/segments/product.h"
 #include "cpu/segments/sorting.h"
+#include "cpu/segments/strategy.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -22,17 +22,14 @@ void reduce(Context& context, SegmentPlan plan) {
 
   const bool is_product = plan.finish.reduction == Reduction::kProd;
   const auto reduce_ordered = is_product ? multiply_in_order : reduce_by_runs;
-  if (plan.segments.offsets || looks_sorted(plan)) {
+  Strategy strategy = choose_strategy(context, plan);
+  if (strategy == Strategy::kRuns) {
     if (reduce_ordered(context, plan, Order(plan), out)) return;
     if (plan.segments.offsets) fail_on_bad_index(plan);
+    strategy = choose_strategy(context, plan, {.runs = false});
   }
-
-  if (!is_product) {
-    const int64_t parts = table_parts(plan);
-    if (suits_output(plan, parts > 0)) return reduce_in_output(context, plan, out);
-    if (parts > 0) return reduce_by_tables(context, plan, parts, out);
-    if (suits_buckets(plan)) return reduce_by_buckets(context, plan, out);
-  }
+  if (strategy == Strategy::kInOutput) return reduce_in_output(context, plan, out);
+  if (strategy == Strategy::kTables) return reduce_by_tables(context, plan, table_count(plan), out);
   reduce_ordered(context, plan, Order(plan, sort_messages(context, plan)), out);
 }
 

@@ -12,12 +12,6 @@ inline constexpr int kBufferElements = 4096;
 // A longer chain of float additions drifts too far.
 inline constexpr int64_t kMaxChain = 16 << 10;
 
-// Less work than this is not worth waking a thread.
-inline constexpr int64_t kTaskElements = 32 << 10;
-
-// How many messages that is. A message has a cost of its own, and its elements go by in vectors.
-inline int64_t fewest_task_messages(int64_t width) { return kTaskElements / (width / 2 + 4); }
-
 struct Columns {
   int64_t begin, count;
 

@@ -44,7 +44,7 @@ struct Prefetching {
 template <class Number>
 struct Scatter {
   const Messages& messages;
-  const Sources& sources;
+  const MessageBlock& located;
   const IndexBlock& slots;
   Number* totals;
   int64_t stride;
@@ -70,12 +70,9 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
   const bool streams = job.prefetching.streams;
   const int64_t weight_count =
       kWeighting == Weighting::kPerHead ? job.messages.weights_per_message : 1;
-  const T* data = static_cast<const T*>(job.sources.data);
-  const void* ahead = job.sources.data_ahead(row_bytes, lead);
-  const T* weights = static_cast<const T*>(job.sources.weights);
-  const uint64_t *rows = job.sources.rows.values, *slots = job.slots.values;
-  const uint64_t* weight_rows = job.sources.weight_rows.values;
-  const uint64_t row_limit = job.sources.rows.limit, slot_limit = job.slots.limit;
+  const T* data = static_cast<const T*>(job.located.data);
+  const Source<T> source(job.located, row_bytes, lead, weight_count);
+  const uint64_t *slots = job.slots.values, slot_limit = job.slots.limit;
   Number* const totals = job.totals;
   const auto lookup = [&]() HWY_ATTR {
     if constexpr (kWeighting == Weighting::kPerHead) {
@@ -93,12 +90,10 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
                        bool prefetches) __attribute__((always_inline)) HWY_ATTR {
     if (HWY_UNLIKELY(slots[i] >= slot_limit)) return false;
     Number* to = totals + slots[i] * stride;
-    const void* next_row = offset_by(ahead, rows[i + lead] * row_bytes);
+    const void* next_row = source.later_row(i);
     const Number* next_to = offset_by(totals, slots[i + lead] * stride * sizeof(Number));
-    const T* own = kWeighted ? weights + weight_rows[i] * weight_count : weights;
-    if (kWeighted && prefetches) {
-      prefetch(weights, weight_rows[i + lead] * weight_count * sizeof(T));
-    }
+    const T* own = kWeighted ? source.weights(i) : nullptr;
+    if (kWeighted && prefetches) prefetch(source.later_weights(i));
     const auto weight_at = [&](int64_t at) HWY_ATTR {
       if constexpr (kWeighting == Weighting::kPerHead) {
         return lookup.weights(own, at);
@@ -127,8 +122,7 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
     return true;
   };
   const auto add_indexed = [&](int64_t i, bool prefetches) __attribute__((always_inline)) HWY_ATTR {
-    return HWY_LIKELY(rows[i] < row_limit) &&
-           add(i, offset_by(data, rows[i] * row_bytes), prefetches);
+    return !source.is_past_limit(i) && add(i, source.row(i), prefetches);
   };
 
   const auto fetch_line = [&](const IndexBlock& block, int64_t at) __attribute__((always_inline)) {
@@ -143,7 +137,7 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
       for (; i + kStep <= end; i += kStep) {
         if (streams) {
           fetch_line(job.slots, i);
-          if (!is_contiguous) fetch_line(job.sources.rows, i);
+          if (!is_contiguous) fetch_line(job.located.rows, i);
           for (size_t at = 0; is_contiguous && at < kStep * V::kLanes * sizeof(T);
                at += kCacheLine) {
             prefetch(data, (i + kBlock) * row_bytes + at);
@@ -157,11 +151,11 @@ HWY_NOINLINE int64_t scatter_rows(const Scatter<Compute<T>>& job, int64_t begin,
         }
       }
     };
-    const bool in_order = !kWeighted && job.sources.is_contiguous;
+    const bool in_order = !kWeighted && job.located.is_contiguous;
     if (!job.prefetching.rows) in_order ? run(true) : run(false);
   }
   for (const int64_t step = streams ? kCacheLine / sizeof(uint64_t) : kBlock; i < end;) {
-    fetch_line(job.slots, i), fetch_line(job.sources.rows, i);
+    fetch_line(job.slots, i), fetch_line(job.located.rows, i);
     for (const int64_t stop = std::min(i + step, end); i < stop; ++i) {
       if (!add_indexed(i, true)) return i;
     }

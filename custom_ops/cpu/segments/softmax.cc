@@ -4,6 +4,7 @@
 #include "cpu/segments/by_runs.h"
 #include "cpu/segments/by_tables.h"
 #include "cpu/segments/sorting.h"
+#include "cpu/segments/strategy.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -61,9 +62,9 @@ void softmax_by_tables(Context& context, const SegmentPlan& plan, int64_t parts,
     if constexpr (!kIsHalf<T>) convert(terms.data(), count * width, out + begin * width);
     const SegmentPlan block_plan = {
         dtype_of<Number>(), {count, terms.data(), count, width, {}}, {}, {}};
-    Sources sources;
-    sources.find(block_plan, 0, count);
-    return scatter<Number, Sum>(table, block_plan.messages, sources, ids, count);
+    MessageBlock located;
+    located.find(block_plan, 0, count);
+    return scatter<Number, Sum>(table, block_plan.messages, located, ids, count);
   });
   sums.merge([](int64_t, int64_t) {});
   fill(sums.merged().row(plan.segments.count), width, 0);  // Marks the dropped: no other sum is 0.
@@ -156,9 +157,9 @@ void segment_softmax(Context& context) {
   settle_counts(context, plan);
   void* out = context.output(0, context.input(0).shape);
   if (plan.messages.count == 0 || plan.messages.width == 0) return check_indices(context, plan);
+  const Strategy strategy = choose_strategy(context, plan, {.runs = false, .in_output = false});
   FloatTypes::visit(plan.type, [&]<class T>(T) {
-    const int64_t parts = table_parts(plan);
-    parts ? softmax_by_tables(context, plan, parts, static_cast<T*>(out))
+    strategy == Strategy::kTables ? softmax_by_tables(context, plan, table_count(plan), static_cast<T*>(out))
           : softmax_by_runs(context, plan, static_cast<T*>(out));
   });
 }

@@ -6,8 +6,6 @@
 ORT_EXT_BEGIN_ISA
 namespace {
 
-constexpr int64_t kTaskMessages = 16 << 10;
-
 struct Outputs {
   int32_t* ids;
   int64_t* order;
@@ -33,7 +31,7 @@ template <class KeyAt>
 void write_all(Context& context, int64_t count, IndexArray indices, KeyAt key_at) {
   const Outputs outputs(context, count, indices);
   context.parallel_for_ranges(
-      count, kTaskMessages, [&](int64_t begin, int64_t end) { outputs.write(begin, end, key_at); });
+      count, kTaskIds, [&](int64_t begin, int64_t end) { outputs.write(begin, end, key_at); });
 }
 
 // Each bucket is sorted into the output, and unpacked there while it is in the cache.

@@ -29,14 +29,12 @@ void spread(IndexBlock& slots, int count, uint64_t hot_row, uint64_t first_spare
 
 Prefetching choose_prefetching(const RowLayout& table, int64_t table_rows, const Messages& messages,
                                int64_t element_bytes, bool is_contiguous) {
-  constexpr int64_t kMegabyte = 1 << 20, kIdBytes = sizeof(int64_t);
+  constexpr int64_t kIdBytes = sizeof(int64_t);
   const int64_t row_bytes = messages.width * element_bytes;
   const int64_t scattered =
       table_rows * table.bytes + (is_contiguous ? 0 : messages.rows * row_bytes);
   const int64_t in_order = messages.count * (kIdBytes + (is_contiguous ? row_bytes : kIdBytes));
-  // The narrower the rows, the more of them the CPU runs ahead by itself.
-  const int64_t near = (table.stride <= 4 ? 8 : 4) * kMegabyte;
-  return {scattered > near, lead_for(row_bytes, scattered), in_order > 16 * kMegabyte};
+  return {outgrows_cache_at_random(scattered), lead_for(row_bytes, scattered), in_order > kCacheBytes};
 }
 
 // Lays rows that are narrower than a vector end to end, each total with its row's count beside it.
@@ -92,7 +90,7 @@ RowLayout::RowLayout(const SegmentPlan& plan) : width(plan.messages.width) {
 }
 
 template <class T, class Reducer>
-bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& sources,
+bool scatter(Table<Compute<T>>& table, const Messages& messages, MessageBlock& located,
              IndexBlock& slots, int count) {
   const int64_t spare = table.rows;
   // The hot row may go by a negative id, as the dropped messages' does.
@@ -108,12 +106,12 @@ bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& source
 
   const bool in_lane = table.counts == Counts::kInLane;
   const Prefetching prefetching =
-      choose_prefetching(table, table.rows, messages, sizeof(T), sources.is_contiguous);
-  const Scatter<Compute<T>> job = {messages,     sources, slots,      table.totals,
+      choose_prefetching(table, table.rows, messages, sizeof(T), located.is_contiguous);
+  const Scatter<Compute<T>> job = {messages,     located, slots,      table.totals,
                                    table.stride, in_lane, prefetching};
   const auto loop = scatter_loop<T, Reducer>(messages, table.stride);
   for (int64_t done = loop(job, 0, count); done < count; done = loop(job, done, count)) {
-    if (!slots.check() || !sources.rows.check()) return false;
+    if (!slots.check() || !located.rows.check()) return false;
   }
   if (uint32_t* counts = table.counts_apart) {
     const uint64_t* rows = slots.values;
@@ -132,13 +130,13 @@ bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& source
 }
 
 template <class T, class Reducer>
-void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& table,
+void write_table(const Sink<T, Reducer>& sink, const Table<Compute<T>>& table,
                  int64_t first_segment, int64_t first, int64_t end) {
   using Number = Compute<T>;
   constexpr int kLanes = VectorOf<T>::kLanes;
   const int64_t width = table.width;
   if (table.stride == width && table.counts == Counts::kNone) {
-    return writer.write_elements((first_segment + first) * width, (end - first) * width,
+    return sink.write_elements((first_segment + first) * width, (end - first) * width,
                                  table.row(first), nullptr);
   }
   for (const int64_t most = kBufferElements / table.stride; first < end; first += most) {
@@ -151,14 +149,14 @@ void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& tabl
       const uint32_t* apart = table.counts_apart ? table.counts_apart + first : nullptr;
       unpack_wide(table.row(first), rows, table, apart, totals, counts);
     }
-    writer.write_elements((first_segment + first) * width, rows * width, totals, counts);
+    sink.write_elements((first_segment + first) * width, rows * width, totals, counts);
   }
 }
 
 #define ORT_EXT_INSTANTIATE(T, Reducer)                                                            \
-  template bool scatter<T, Reducer>(Table<Compute<T>>&, const Messages&, Sources&, IndexBlock&,    \
+  template bool scatter<T, Reducer>(Table<Compute<T>>&, const Messages&, MessageBlock&, IndexBlock&,    \
                                     int);                                                          \
-  template void write_table(const Writer<T, Reducer>&, const Table<Compute<T>>&, int64_t, int64_t, \
+  template void write_table(const Sink<T, Reducer>&, const Table<Compute<T>>&, int64_t, int64_t, \
                             int64_t);
 #define ORT_EXT_INSTANTIATE_REDUCERS(T) \
   ORT_EXT_INSTANTIATE(T, Sum)           \

@@ -1,7 +1,7 @@
 // Totals in memory, which take messages in any order. No branch here depends on an id.
 #pragma once
 
-#include "cpu/segments/writer.h"
+#include "cpu/segments/sink.h"
 
 ORT_EXT_BEGIN_ISA
 
@@ -69,17 +69,12 @@ inline int64_t table_bytes(const RowLayout& layout, int64_t rows) {
 // Combines message i of a block into row slots.values[i], which may change. False for a bad id or
 // index.
 template <class T, class Reducer>
-bool scatter(Table<Compute<T>>& table, const Messages& messages, Sources& sources,
+bool scatter(Table<Compute<T>>& table, const Messages& messages, MessageBlock& located,
              IndexBlock& slots, int count);
 
 // Writes rows [first, end) of the table, whose row 0 is `first_segment`.
 template <class T, class Reducer>
-void write_table(const Writer<T, Reducer>& writer, const Table<Compute<T>>& table,
+void write_table(const Sink<T, Reducer>& sink, const Table<Compute<T>>& table,
                  int64_t first_segment, int64_t first, int64_t end);
-
-// Counts are 32 bits wide.
-inline bool fits_tables(const SegmentPlan& plan) {
-  return plan.messages.width <= kPanel && plan.messages.count < INT32_MAX;
-}
 
 ORT_EXT_END_ISA

@@ -57,20 +57,16 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
     if (may_straddle) prefetch(kVectors == 1 ? row : late, kVectors * kVectorBytes - 1);
   };
 
-  const int64_t weight_bytes = (kExact ? 1 : messages.weights_per_message) * sizeof(T);
-  const T* data = static_cast<const T*>(block.data) + tile.begin;
-  const void* ahead = offset_by(block.data_ahead(row_bytes, lead), tile.begin * sizeof(T));
-  const T* weights = static_cast<const T*>(block.weights);
+  const Source<T> source(block, row_bytes, lead, kExact ? 1 : messages.weights_per_message, tile.begin);
+  const bool has_own_weights = kWeighting == Weighting::kPerMessage || kWeighting == Weighting::kPerElement;
+  const int64_t first_weight = has_own_weights ? tile.begin / messages.columns_per_weight : 0;
   int64_t weight_of[kVectors] = {};
   if constexpr (kWeighting == Weighting::kPerHead) {
     for (int k = 0; k < kVectors; ++k) {
-      weight_of[k] = (column(data, k) - data + tile.begin) / messages.columns_per_weight;
+      const int64_t at = tile.begin + k * V::kLanes - (k < kFirstHalf ? 0 : overlap);
+      weight_of[k] = at / messages.columns_per_weight;
     }
-  } else if constexpr (kWeighting != Weighting::kNone) {
-    weights += tile.begin / messages.columns_per_weight;
   }
-  const uint64_t *rows = block.rows.values, *weight_rows = block.weight_rows.values;
-  const uint64_t limit = block.rows.limit;
 
   int64_t i = block.start[batch.first];
   for (int64_t run = batch.first; run < batch.first + batch.count; ++run) {
@@ -79,16 +75,14 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
     const void* upcoming = offset_by(block.upcoming_ids, i * sizeof(int64_t));
     prefetch(upcoming), prefetch(upcoming, kCacheLine);
     for (const int64_t end = block.start[run + 1]; i < end; ++i) {
-      const uint64_t index = rows[i];
-      if (HWY_UNLIKELY(index >= limit)) return false;
-      fetch(offset_by(ahead, rows[i + lead] * row_bytes));
-      const T* own = weights;
+      if (source.is_past_limit(i)) return false;
+      fetch(source.later_row(i));
+      const T *row = source.row(i), *own = nullptr;
       if constexpr (kWeighting != Weighting::kNone) {
-        own = offset_by(weights, weight_rows[i] * weight_bytes);
-        const T* later = offset_by(weights, weight_rows[i + lead] * weight_bytes);
+        own = source.weights(i) + first_weight;
+        const T* later = source.later_weights(i) + first_weight;
         kWeighting == Weighting::kPerElement ? fetch(later) : prefetch(later);
       }
-      const T* row = offset_by(data, index * row_bytes);
 #pragma GCC unroll 16
       for (int k = 0; k < kVectors; ++k) {
         if constexpr (kWeighting == Weighting::kNone) {

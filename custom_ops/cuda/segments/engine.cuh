@@ -32,7 +32,7 @@ struct LongGroup {
 };
 
 // The long groups, listed in any order. Only where partial results are kept depends on that.
-struct Backlog {
+struct LongGroupList {
   int64_t longest_short, piece;  // In messages.
   LongGroup* groups;
   int64_t count, chunks;  // Known once the first pass is over.
@@ -42,8 +42,8 @@ struct Backlog {
   }
 
   // One atomic takes both the place and the chunks, so the list is sorted by first_chunk.
-  ORT_EXT_DEVICE void add(int64_t group, int64_t messages, Findings* findings) const {
-    const auto taken = atomicAdd(&findings->long_segments, (1ull << 32) + chunks_for(messages));
+  ORT_EXT_DEVICE void add(int64_t group, int64_t messages, IdSummary* summary) const {
+    const auto taken = atomicAdd(&summary->long_segments, (1ull << 32) + chunks_for(messages));
     groups[taken >> 32] = {group, static_cast<uint32_t>(taken)};
   }
 
@@ -88,14 +88,14 @@ struct Combine {
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
-    run_short_groups(Job job, Groups groups, Tiling tiling, Backlog backlog, Findings* findings) {
+    run_short_groups(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, IdSummary* summary) {
   const Team team = tiling.team;
   const auto [group, column, exists] = tiling.place();
   const int64_t begin = exists ? groups.start(group) : 0,
                 end = exists ? groups.start(group + 1) : 0;
-  if (findings->bad) return;  // Only now, so that its load overlaps theirs.
-  const bool is_long = end - begin > backlog.longest_short;
-  if (is_long && column == 0 && team.split() == 0) backlog.add(group, end - begin, findings);
+  if (summary->bad) return;  // Only now, so that its load overlaps theirs.
+  const bool is_long = end - begin > long_groups.longest_short;
+  if (is_long && column == 0 && team.split() == 0) long_groups.add(group, end - begin, summary);
 
   const Span span = team.share(begin, is_long ? begin : end);
   const auto total = team.merge_in_warp(job.fold(span, column), Combine<Job>{job});
@@ -112,11 +112,11 @@ constexpr int kResidentChunks = std::max(Job::kResidentBlocks - 1, 2);
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
-    fold_chunks(Job job, Groups groups, Tiling tiling, Backlog backlog, Partials<Job> partials) {
+    fold_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, Partials<Job> partials) {
   const Tiling::Place at = tiling.place();
   auto state = job.identity();
   if (at.exists) {
-    backlog.for_each_piece(groups, tiling.team, backlog.owner_of(at.row), at.row, [&](Span span) {
+    long_groups.for_each_piece(groups, tiling.team, long_groups.owner_of(at.row), at.row, [&](Span span) {
       state = job.combine(state, job.fold(span, at.column));
     });
   }
@@ -127,10 +127,10 @@ __global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
 // A job that writes messages gets its total back in place of the group's first partial result.
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
-    merge_chunks(Job job, Groups groups, Tiling tiling, Backlog backlog, Partials<Job> partials) {
+    merge_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, Partials<Job> partials) {
   const auto [row, column, exists] = tiling.place();
-  const auto [group, first_chunk] = backlog.groups[row];
-  const int64_t chunks = backlog.chunks_for(groups.start(group + 1) - groups.start(group));
+  const auto [group, first_chunk] = long_groups.groups[row];
+  const int64_t chunks = long_groups.chunks_for(groups.start(group + 1) - groups.start(group));
   auto total = job.identity();
   Span span = tiling.team.share(first_chunk, exists ? first_chunk + chunks : 0);
 #pragma unroll 1
@@ -150,12 +150,12 @@ __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
-    write_chunks(Job job, Groups groups, Tiling tiling, Backlog backlog, Partials<Job> partials) {
+    write_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, Partials<Job> partials) {
   const Tiling::Place at = tiling.place();
   if (!at.exists) return;
-  const LongGroup owner = backlog.owner_of(at.row);
+  const LongGroup owner = long_groups.owner_of(at.row);
   const auto total = partials.at(owner.first_chunk, at.column);
-  backlog.for_each_piece(groups, tiling.team, owner, at.row,
+  long_groups.for_each_piece(groups, tiling.team, owner, at.row,
                          [&](Span span) { job.write(span, at.column, total); });
 }
 
@@ -169,26 +169,26 @@ void run_job(Stream& stream, const Grouping& grouping, const Groups& groups, int
   const Team team(column_bits, std::min(useful_split_bits, kWarpBits - column_bits));
   const Team block(column_bits, kBlockBits - column_bits);
 
-  Backlog backlog = {};
-  backlog.longest_short = team.splits() * kShortMessagesPerLane;
-  backlog.piece = block.splits() * kPieceMessagesPerLane;
-  backlog.groups = stream.scratch<LongGroup>(groups.end / backlog.longest_short);
+  LongGroupList long_groups = {};
+  long_groups.longest_short = team.splits() * kShortMessagesPerLane;
+  long_groups.piece = block.splits() * kPieceMessagesPerLane;
+  long_groups.groups = stream.scratch<LongGroup>(groups.end / long_groups.longest_short);
   const Tiling each_group(team, groups.count, columns);
-  stream.launch(run_short_groups<Job>, each_group.grid(), job, groups, each_group, backlog,
+  stream.launch(run_short_groups<Job>, each_group.grid(), job, groups, each_group, long_groups,
                 grouping.on_device());
 
-  const auto listed = grouping.findings().long_segments;
+  const auto listed = grouping.summary().long_segments;
   if (listed == 0) return;
-  backlog.count = static_cast<int64_t>(listed >> 32);
-  backlog.chunks = static_cast<uint32_t>(listed);
-  const Partials<Job> partials = {stream.scratch<typename Job::State>(backlog.chunks * columns),
+  long_groups.count = static_cast<int64_t>(listed >> 32);
+  long_groups.chunks = static_cast<uint32_t>(listed);
+  const Partials<Job> partials = {stream.scratch<typename Job::State>(long_groups.chunks * columns),
                                   columns};
   const auto launch = [&](auto kernel, const Tiling& tiling) {
-    stream.launch(kernel, tiling.grid(), job, groups, tiling, backlog, partials);
+    stream.launch(kernel, tiling.grid(), job, groups, tiling, long_groups, partials);
   };
-  launch(fold_chunks<Job>, {block, backlog.chunks, columns});
-  launch(merge_chunks<Job>, {block, backlog.count, columns});
-  if constexpr (Job::kWritesMessages) launch(write_chunks<Job>, {block, backlog.chunks, columns});
+  launch(fold_chunks<Job>, {block, long_groups.chunks, columns});
+  launch(merge_chunks<Job>, {block, long_groups.count, columns});
+  if constexpr (Job::kWritesMessages) launch(write_chunks<Job>, {block, long_groups.chunks, columns});
 }
 
 }  // namespace ort_ext::cuda

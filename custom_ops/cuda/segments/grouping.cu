@@ -30,7 +30,7 @@ ORT_EXT_DEVICE bool has_bad_index(const Messages& messages, int64_t count) {
   return bad;
 }
 
-__global__ void inspect_ids(Messages messages, Order given, Team block, Findings* findings) {
+__global__ void inspect_ids(Messages messages, Order given, Team block, IdSummary* summary) {
   bool bad = has_bad_index(messages, messages.count), unsorted = false;
   int64_t segments = 0;
   for_each_batch(messages.count, [&](const auto& positions) {
@@ -50,19 +50,19 @@ __global__ void inspect_ids(Messages messages, Order given, Team block, Findings
   unsorted = block.any(unsorted);
   segments = block.merge(segments, int64_t{0}, [](int64_t a, int64_t b) { return at_least(a, b); });
   if (threadIdx.x != 0) return;
-  if (bad) atomicOr(&findings->bad, 1u);
-  if (unsorted) atomicOr(&findings->unsorted, 1u);
-  atomicMax(&findings->segments, static_cast<unsigned>(segments));
+  if (bad) atomicOr(&summary->bad, 1u);
+  if (unsorted) atomicOr(&summary->unsorted, 1u);
+  atomicMax(&summary->segments, static_cast<unsigned>(segments));
 }
 
-__global__ void inspect_offsets(Messages messages, Groups bags, Findings* findings) {
+__global__ void inspect_offsets(Messages messages, Groups bags, IdSummary* summary) {
   const int64_t used = clamp(bags.start(bags.count), int64_t{0}, messages.count);
   bool bad = has_bad_index(messages, used);
   for (int64_t bag = thread_index(); bag < bags.known_starts; bag += thread_count()) {
     const int64_t offset = bags.starts[bag];
     bad |= bag == 0 ? offset != 0 : offset < bags.starts[bag - 1] || offset > messages.count;
   }
-  if (__syncthreads_or(bad) && threadIdx.x == 0) atomicOr(&findings->bad, 1u);
+  if (__syncthreads_or(bad) && threadIdx.x == 0) atomicOr(&summary->bad, 1u);
 }
 
 __global__ void make_entries(Messages messages, Order given, bool label_rows, uint64_t* entries) {
@@ -95,20 +95,20 @@ __global__ void find_run_starts(Order order, int64_t messages, int64_t* starts) 
 }  // namespace
 
 Grouping::Grouping(Stream& stream, SegmentPlan& plan)
-    : stream_(stream), plan_(plan), findings_(stream.zeroed_scratch<Findings>()) {
+    : stream_(stream), plan_(plan), summary_(stream.zeroed_scratch<IdSummary>()) {
   const Messages& messages = plan.messages;
   if (plan.segments.offsets) {
     const Groups bags = segments({});
     stream.launch(inspect_offsets, threads_sharing(std::max(messages.count, bags.known_starts)),
-                  messages, bags, findings_);
+                  messages, bags, summary_);
     return;
   }
   Order given = {plan.segments};
   const bool counted = plan.segments.count != kUnknownSize;
   if (!counted) given.segments.count = kMaxSegments;
   stream.launch(inspect_ids, threads_sharing(messages.count), messages, given, Team(0, kBlockBits),
-                findings_);
-  const Findings found = findings();
+                summary_);
+  const IdSummary found = summary();
   if (!counted) plan.segments.count = found.segments;
   needs_sort_ = found.unsorted;
 }
@@ -146,8 +146,8 @@ Groups Grouping::runs(const Order& order) const {
   return {messages, {starts, DType::kInt64}, messages, messages};
 }
 
-Findings Grouping::findings() const {
-  const Findings found = stream_.read(findings_);
+IdSummary Grouping::summary() const {
+  const IdSummary found = stream_.read(summary_);
   if (found.bad) fail_as_on_cpu();
   return found;
 }

@@ -7,7 +7,7 @@
 namespace ort_ext::cuda {
 
 // What kernels report to the host. It starts as zeros.
-struct Findings {
+struct IdSummary {
   unsigned bad, unsorted;
   unsigned segments;                 // The largest segment + 1.
   unsigned long long long_segments;  // Their count in the upper half, their chunks' in the lower.
@@ -57,7 +57,7 @@ struct Groups {
 
 class Grouping {
  public:
-  // Settles plan.segments.count. Ids are checked before it returns, but offsets only by findings(),
+  // Settles plan.segments.count. Ids are checked before it returns, but offsets only by summary(),
   // which saves a wait; until then a kernel must do nothing if on_device()->bad.
   Grouping(Stream& stream, SegmentPlan& plan);
 
@@ -72,17 +72,17 @@ class Grouping {
   // segments than messages, group p is the run that starts at position p.
   Groups runs(const Order& order) const;
 
-  Findings* on_device() const { return findings_; }
+  IdSummary* on_device() const { return summary_; }
 
   // Waits for the stream, and throws the CPU's error if anything was bad.
-  Findings findings() const;
+  IdSummary summary() const;
 
  private:
   [[noreturn]] void fail_as_on_cpu() const;
 
   Stream& stream_;
   const SegmentPlan& plan_;
-  Findings* findings_;
+  IdSummary* summary_;
   bool needs_sort_ = false;
 };
 

@@ -188,9 +188,9 @@ class ReduceJob {
 
 template <class T>
 __global__ void __launch_bounds__(kBlock)
-    multiply_groups(ReduceJob<T, 1> job, Groups groups, Divisor columns, const Findings* findings) {
+    multiply_groups(ReduceJob<T, 1> job, Groups groups, Divisor columns, const IdSummary* summary) {
   const int64_t group = columns.quotient(thread_index());
-  if (group >= groups.count || findings->bad) return;
+  if (group >= groups.count || summary->bad) return;
   job.multiply_in_order(group, columns.remainder(thread_index()),
                         {groups.start(group), groups.start(group + 1), 1});
 }
@@ -233,7 +233,7 @@ void reduce(Context& context, Stream& stream, SegmentPlan plan) {
 
   const bool is_empty = plan.segments.count == 0 || plan.messages.width == 0;
   // Offsets are otherwise judged after the work.
-  if (plan.segments.offsets && (is_empty || plan.has_large_output())) grouping.findings();
+  if (plan.segments.offsets && (is_empty || plan.has_large_output())) grouping.summary();
   if (!out) out = context.output(0, plan.output_shape());
   if (is_empty) return;
   const bool by_position = prefill_empty_rows(stream, plan, out);
@@ -252,7 +252,7 @@ void reduce(Context& context, Stream& stream, SegmentPlan plan) {
       const ReduceJob<T, 1> job(plan, messages, order, by_position, static_cast<T*>(out));
       stream.launch(multiply_groups<T>, thread_for_each(groups.count * messages.width), job, groups,
                     Divisor(messages.width), grouping.on_device());
-      return void(grouping.findings());
+      return void(grouping.summary());
     }
     visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
       const ReduceJob<T, Size::value> job(plan, messages, order, by_position, static_cast<T*>(out));

@@ -234,13 +234,15 @@ def _slice(t: Term) -> Term | None:
 
 
 @infers("Gather")
-def _gather(t: Term) -> None:
+def _gather(t: Term) -> Term | None:
     source, indices = t.inputs
     axis = source.axis(t.get("axis"))
     t.shape = (*source.dims[:axis], *indices.dims, *source.dims[axis + 1 :])
     if source.elements is not None and t.rank < 2:
         require(all(-len(source.elements) <= at < len(source.elements) for at in indices.ints))
         t.elements = tuple(source.elements[index] for index in indices.ints)
+    takes_all = source.rank > 1 and source.dims[axis] == 1 and indices.shape == ()
+    return _rearrange(t, t.dims) if takes_all and indices.fill in (0, -1) else None
 
 
 @infers("GatherElements")

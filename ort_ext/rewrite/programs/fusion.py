@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
 
+import onnx_ir as ir
 from onnx_ir import DataType
 
-from ort_ext.expansions.inlining import subgraphs
+from ort_ext.rewrite.analysis.sizes import is_below
 from ort_ext.rewrite.analysis.terms import Term, UnprovedError
-from ort_ext.rewrite.editor import Editor, is_read
+from ort_ext.rewrite.editor import Editor
+from ort_ext.rewrite.programs.flow import Flow
 from ort_ext.rewrite.programs.partition import Partition
-from ort_ext.rewrite.programs.steps import RowStep, row_step
-from ort_ext.rewrite.programs.writer import ProgramWriter, as_lookup, row_width, unviewed
+from ort_ext.rewrite.programs.rows import row_width
+from ort_ext.rewrite.programs.writer import Group, ProgramWriter
 from ort_ext.rewrite.report import Finding, label
+from ort_ext.schema import parse_program
 
 TITLE = "Row-wise nodes as one program"
 
@@ -23,97 +27,118 @@ class Fusion:
     def __init__(self, editor: Editor) -> None:
         self.applied: list[Finding] = []
         self.left: list[Finding] = []
-        self._editor, graph = editor, editor.model.graph
-        self._nodes = {value: node for node in graph for value in node.outputs}
-        terms = [term for value in self._nodes if (term := editor.terms[value]).value is value]
-        self._steps = {term: step for term in terms if (step := self._row_step(term))}
-        needs = {term: list(self._needed_whole(term)) for term in terms}
-        terms, self._stored = self._live(terms, needs), {*map(editor.terms.__getitem__, graph.outputs)}
-        self._steps = {term: self._steps[term] for term in terms if term in self._steps}
-        programs = [p for p in Partition(terms, self._steps, needs).programs() if self._has_steps_to_merge(p)]
-        self._find_stored(terms, needs, programs)
+        self._editor, self._flow = editor, Flow(editor)
+        self._steps = self._flow.steps
+        self._row_inputs: list[tuple[ir.Node, int]] = []
+        self._unshaped: dict[ir.Value | None, ir.Value] = {}
+        for term, reason in self._flow.refusals.items():
+            self._leave(term, reason)
+        programs = list(Partition(self._flow).programs())
+        self._find_stored(programs)
+        programs = [p for p in map(self._without_idle_reductions, programs) if self._pays(p)]
+        self._find_stored(programs)
+        self._sorters = Counter(g.key for p in programs if (g := self._sortable_group(p)))
         # All are written before any node goes, while the terms still describe the graph.
-        written = [self._write(members) for members in programs if self._pays(members)]
-        for old, new in (pair for pairs in written for pair in pairs):
-            editor.cursor = self._nodes[old.value]
+        written = [pair for members in programs for pair in self._write(members)]
+        for old, new in written:
+            editor.cursor = self._flow.nodes[old.value]
             editor.replace(old.value, new)
         if written:
-            graph.sort()
+            self._skip_reshapes()
+            editor.model.graph.sort()
 
-    def _row_step(self, term: Term) -> RowStep | None:
-        try:
-            return row_step(term, self._editor.target) if is_read(term.value) else None
-        except UnprovedError as error:
-            self.left.append(Finding(label(self._nodes[term.value]), f"{TITLE}: {error}"))
-            return None
+    def _skip_reshapes(self) -> None:
+        """A program takes another's rows as they come."""
+        for node, position in self._row_inputs:
+            if (rows := self._unshaped.get(node.inputs[position])) is not None:
+                node.replace_input_with(position, rows)
 
-    def _needed_whole(self, term: Term) -> Iterator[Term]:
-        """The inputs of its node, and whatever its subgraphs read, but for those read by rows."""
-        node, step = self._nodes[term.value], self._steps.get(term)
-        inner = [x for graph in subgraphs(node) for x in graph.all_nodes()]
-        for value in (value for each in (node, *inner) for value in each.inputs):
-            if value in self._nodes:
-                source = self._editor.terms[value]
-                is_by_rows = step and source in (*step.operands, *step.absorbs)
-                # A dense layer may take one value both as its rows and as its matrix.
-                if not is_by_rows or (term.op in ("Gemm", "MatMul") and source is term["B"]):
-                    yield source
+    def _leave(self, term: Term, reason: object) -> None:
+        self.left.append(Finding(label(self._flow.nodes[term.value]), f"{TITLE}: {reason}"))
 
-    def _reads(self, term: Term, needs: dict[Term, list[Term]]) -> list[Term]:
-        return [*needs[term], *(self._steps[term].operands if term in self._steps else ())]
+    def _operands(self, members: Sequence[Term]) -> list[Term]:
+        return self._flow.behind(x for term in members for x in self._steps[term].operands)
 
-    def _live(self, terms: list[Term], needs: dict[Term, list[Term]]) -> list[Term]:
-        """Leaves out the nodes whose work others absorb."""
-        live = {self._editor.terms[value] for value in self._editor.model.graph.outputs}
-        for term in reversed(terms):
-            live.update(self._reads(term, needs) if term in live else ())
-        return [term for term in terms if term in live]
-
-    def _has_steps_to_merge(self, members: Sequence[Term]) -> bool:
-        """A lone reduction is better left to SegmentReduce, unless it takes in a softmax."""
-        step = self._steps[members[0]]
-        return len(members) > 1 or not step.group or bool(step.absorbs)
-
-    def _find_stored(
-        self, terms: list[Term], needs: dict[Term, list[Term]], programs: list[list[Term]]
-    ) -> None:
+    def _find_stored(self, programs: list[list[Term]]) -> None:
         """Finds the values that something outside their own program reads."""
-        program_of = {term: id(members) for members in programs for term in members}
-        for term in reversed(terms):
-            if term in program_of:
-                self._stored.update(needs[term])
-                for source in map(unviewed, self._steps[term].operands):
-                    if program_of.get(source) != program_of[term]:
-                        self._stored.update(as_lookup(source) or [source])
-            elif term in self._stored:
-                self._stored.update(self._reads(term, needs))
+        flow, self._stored = self._flow, set(self._flow.outputs)
+        for members in programs:
+            self._stored.update(whole for term in members for whole in flow.needs[term])
+            for source in set(self._operands(members)) - set(members):
+                wholes = flow.whole_for(source)
+                self._stored.update([source] if wholes is None else wholes)
+        fused = {term for members in programs for term in members}
+        for term in reversed(flow.terms):
+            if term in self._stored and term not in fused:
+                # A node that stays as it is still reads those that a program would absorb.
+                absorbed = self._steps[term].absorbs if term in self._steps else ()
+                self._stored.update(flow.reads(term), absorbed)
+
+    def _without_idle_reductions(self, members: list[Term]) -> list[Term]:
+        """Rows that are stored anyway are quicker to write in order, and to reduce afterwards."""
+        reductions = [term for term in members if self._steps[term].group]
+        is_idle = all(not self._steps[term].absorbs for term in reductions) and all(
+            x in self._stored for x in self._operands(reductions)
+        )
+        return [term for term in members if term not in reductions] if is_idle else members
 
     def _pays(self, members: Sequence[Term]) -> bool:
         """Whether enough columns stay in the cache that would each have been stored."""
-        steps = [self._steps[term] for term in members]
-        operands = {unviewed(x) for step in steps for x in step.operands}
-        saved = {x for x in operands if as_lookup(x) or (x in members and x not in self._stored)}
-        saved |= {x for step in steps for x in step.absorbs}
+        saved = {
+            x
+            for x in self._operands(members)
+            if self._flow.whole_for(x) is not None or (x in members and x not in self._stored)
+        }
+        saved |= {x for term in members for x in self._steps[term].absorbs}
         # A Gemm writes its bias first, which is a pass of its own.
         saved |= {term for term in members if term.op == "Gemm" and term["C"]}
         return sum(row_width(x) or 0 for x in saved) >= self._editor.target.fewest_saved_columns
 
+    def _sortable_group(self, members: Sequence[Term]) -> Group | None:
+        groups = [self._steps[term].group for term in members if term in self._stored]
+        if not groups or not all(groups) or groups[0] is None:
+            return None
+        ids, fewest = groups[0].ids, self._editor.target.fewest_sorted_edges
+        return None if ids.op == "SortSegments" or is_below(ids.dims[0], fewest) else groups[0]
+
     def _write(self, members: Sequence[Term]) -> list[tuple[Term, Term]]:
-        """Adds the node, and gives each term with the one that is to replace it."""
-        editor, own = self._editor, set(members)
-        editor.cursor = self._nodes[members[-1].value]
-        writer = ProgramWriter(editor, lambda t, w: self._steps[t].write(w) if t in own else None)
+        """Adds the node. Gives each term that it stores, with the one that is to replace it."""
+        editor, own = self._editor, {term: self._steps[term] for term in members}
+        editor.cursor = self._flow.nodes[members[-1].value]
+
+        def compute(term: Term, writer: ProgramWriter) -> str | None:
+            step = own.get(term) or self._flow.recomputed.get(term)
+            return step and step.write(writer)
+
+        writer = ProgramWriter(editor, compute)
         for term in members:
-            if self._steps[term].group:
-                self._steps[term].write(writer)
+            if own[term].group:
+                own[term].write(writer)
             elif (name := writer.value(term)) and term in self._stored:
                 writer.output(term, "write", name)
-        inputs, text = writer.finish()
-        results = editor.ours_with_outputs("RowProgram", *inputs, outputs=len(writer.outputs), program=text)
+        try:
+            if (group := self._sortable_group(members)) and self._sorters[group.key] > 1:
+                writer.read_in_sorted_order()
+            inputs, text = writer.finish()
+            count = len(writer.outputs)
+            results = editor.ours_with_outputs("RowProgram", *inputs, outputs=count, program=text)
+        except UnprovedError as error:
+            self._leave(members[-1], error)
+            return []
         self.applied.append(Finding(label(editor.cursor), TITLE))
-        return [(old, self._shaped_like(new, old)) for old, new in zip(writer.outputs, results, strict=True)]
+        if node := results[0].value.producer():
+            steps = enumerate(line.step for line in parse_program(text) if line.is_input)
+            self._row_inputs += [(node, at) for at, step in steps if step in ("rows", "table")]
+        pairs = zip(writer.outputs, results, strict=True)
+        return [(old, self._shaped_like(rows, old)) for old, rows in pairs]
 
     def _shaped_like(self, rows: Term, original: Term) -> Term:
-        if original.rank != 2:
-            rows = self._editor.op("Reshape", rows, self._editor.sizes([-1, *original.dims[1:]]))
-        return self._editor.cast(rows, DataType.BOOL) if original.dtype == DataType.BOOL else rows
+        editor, dims, shaped = self._editor, original.dims, rows
+        if not all(isinstance(size, int) for size in dims[1:]):
+            shaped = editor.reshape(rows, dims)
+        elif dims[1:] != (row_width(original),):
+            shaped = editor.op("Reshape", rows, editor.sizes([-1, *dims[1:]]))
+        if original.dtype == DataType.BOOL:
+            return editor.cast(shaped, DataType.BOOL)
+        self._unshaped[shaped.value] = rows.value
+        return shaped

@@ -1,97 +1,96 @@
 """Decides which row-wise nodes share a program.
 
-Each node gets a stage: a node that needs a row-wise value whole comes a stage after it. Nodes of one
-stage that hand rows to one another can then run as one, and no two such sets wait for each other.
+Each node gets a stage: a node that needs a row-wise value whole comes a stage after it. Nodes of
+one stage and one number of rows can then run as one, and no two such sets wait for each other.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 
 from ort_ext.rewrite.analysis.terms import Term
-from ort_ext.rewrite.programs.steps import RowStep
-from ort_ext.rewrite.programs.writer import as_lookup, is_looked_through, unviewed
+from ort_ext.rewrite.programs.flow import Flow
+from ort_ext.rewrite.programs.rows import unviewed
 
 # Keeps a program well inside the library's limits.
 _MOST_NODES = 200
 
 
 class Partition:
-    """`terms` are in order of execution. `needs` gives the values that each needs whole."""
-
-    def __init__(
-        self,
-        terms: Sequence[Term],
-        steps: Mapping[Term, RowStep],
-        needs: Mapping[Term, Sequence[Term]],
-    ) -> None:
-        self._terms, self._steps, self._needs = terms, steps, needs
+    def __init__(self, flow: Flow) -> None:
+        self._flow, self._steps = flow, flow.steps
+        self._sources = {term: list(self._find_sources(term)) for term in flow.terms}
+        self._order = {term: position for position, term in enumerate(flow.terms)}
         self._stages: dict[Term, int] = {}
         self._place_early()
         self._place_late()
 
-    def _sources(self, term: Term) -> Iterator[tuple[Term, bool]]:
+    def _find_sources(self, term: Term) -> Iterator[tuple[Term, bool]]:
         """What `term` reads, each with whether a program can hand it over row by row."""
         step = self._steps.get(term)
-        for operand in step.operands if step else ():
-            source = unviewed(operand)
-            if found := as_lookup(source):
-                yield from ((whole, False) for whole in found)
+        for source in self._flow.behind(step.operands) if step else ():
+            if (wholes := self._flow.whole_for(source)) is not None:
+                yield from ((whole, False) for whole in wholes)
             else:
                 other = self._steps.get(source)
                 yield source, bool(step and other and not other.group and other.rows == step.rows)
-        yield from ((whole, False) for whole in self._needs[term])
+        yield from ((x, False) for x in (self._flow.needs[term] if step else self._flow.reads(term)))
 
     def _gap(self, source: Term, is_by_rows: bool) -> int:
         return source in self._steps and not is_by_rows
 
     def _place_early(self) -> None:
-        for term in self._terms:
-            ready = (self._stages.get(x, 0) + self._gap(x, by) for x, by in self._sources(term))
+        for term, sources in self._sources.items():
+            ready = (self._stages.get(x, 0) + self._gap(x, by_rows) for x, by_rows in sources)
             self._stages[term] = max(ready, default=0)
 
     def _place_late(self) -> None:
         """A value that only row-wise nodes read is made with the first of them, and not stored."""
         latest: dict[Term, int] = {}
-        for term in reversed(self._terms):
+        for term in reversed(self._sources):
             if term in self._steps and not self._steps[term].group and term in latest:
                 self._stages[term] = latest[term]
-            # A program looks through these, so they hold their sources back only for other readers.
-            if term not in latest and term not in self._steps and is_looked_through(term):
+            # A program looks through these, so only other readers make them hold their sources back.
+            is_seen_through = unviewed(term) is not term or self._flow.whole_for(term) is not None
+            if is_seen_through and term not in latest and term not in self._flow.outputs:
                 continue
-            for source, is_by_rows in self._sources(term):
+            for source, is_by_rows in self._sources[term]:
                 limit = self._stages[term] - self._gap(source, is_by_rows)
                 latest[source] = min(latest.get(source, limit), limit)
 
-    def programs(self) -> Iterator[list[Term]]:
-        """Each set of nodes, in order."""
+    def _connected(self) -> Iterator[list[Term]]:
+        """The sets of nodes that hand rows to one another."""
         neighbours = defaultdict(list)
         for term in self._steps:
-            for source, is_by_rows in self._sources(term):
+            for source, is_by_rows in self._sources[term]:
                 if is_by_rows and self._stages[source] == self._stages[term]:
                     neighbours[term].append(source)
                     neighbours[source].append(term)
-        order = {term: position for position, term in enumerate(self._terms)}
         seen: set[Term] = set()
         for start in (term for term in self._steps if term not in seen):
             connected = [start]
             seen.add(start)
             for term in connected:
-                connected += (fresh := [x for x in dict.fromkeys(neighbours[term]) if x not in seen])
+                fresh = [x for x in dict.fromkeys(neighbours[term]) if x not in seen]
+                connected += fresh
                 seen.update(fresh)
-            yield from self._with_one_group(sorted(connected, key=order.__getitem__))
+            yield connected
 
-    def _with_one_group(self, connected: list[Term]) -> Iterator[list[Term]]:
-        """A program reduces by one list of ids. Reductions by any other read its stored rows."""
-        keys = {term: key for term in connected if (key := _group_key(self._steps[term]))}
-        chosen = Counter(keys.values()).most_common(1)
-        kept = [term for term in connected if term not in keys or keys[term] == chosen[0][0]]
-        yield from (kept[at : at + _MOST_NODES] for at in range(0, len(kept), _MOST_NODES))
+    def programs(self) -> Iterator[list[Term]]:
+        """Each set of nodes, in order. Sets that begin with the same rows read those only once."""
+        merged: defaultdict[object, list[Term]] = defaultdict(list)
+        for connected in self._connected():
+            first, groups = connected[0], self._groups(connected)
+            step = self._steps[first]
+            start = tuple(map(unviewed, step.operands)) or first
+            merged[self._stages[first], step.rows, start, frozenset(groups)] += connected
+        for members in merged.values():
+            # A program reduces by one list of ids. Reductions by any other read its stored rows.
+            chosen = [key for key, _ in self._groups(members).most_common(1)]
+            kept = [x for x in members if not (group := self._steps[x].group) or group.key in chosen]
+            kept.sort(key=self._order.__getitem__)
+            yield from (kept[at : at + _MOST_NODES] for at in range(0, len(kept), _MOST_NODES))
 
-
-def _group_key(step: RowStep) -> Hashable:
-    if step.group is None:
-        return None
-    ids, count, negative_ids = step.group
-    return ids, count.elements or count, negative_ids
+    def _groups(self, members: list[Term]) -> Counter[object]:
+        return Counter(group.key for term in members if (group := self._steps[term].group))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.sizes import Size, product
+from ort_ext.rewrite.analysis.sizes import Size, origins, product, stretches_to
 from ort_ext.rewrite.analysis.terms import Term, UnprovedError
-from ort_ext.rewrite.programs.writer import ProgramWriter, row_width, unviewed
+from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_count, row_dims, row_width, unviewed
+from ort_ext.rewrite.programs.writer import Group, ProgramWriter
 from ort_ext.rewrite.rules.reduction import Reduction
 from ort_ext.rewrite.targets import Target
 from ort_ext.schema import STEPS
@@ -26,14 +28,16 @@ class RowStep:
         operands: The inputs that it reads a row at a time. It needs any others whole.
         write: Adds its steps to a program, and gives the name of the result.
         absorbs: The nodes before it whose work it does too.
-        group: For a reduction, its ids, its number of segments and its rule for negative ids.
+        group: Set for a reduction.
+        cost: For each column of its result, in passes over a tile.
     """
 
     rows: Size
     operands: Sequence[Term]
     write: Write
-    group: tuple[Term, Term, str] | None = None
+    group: Group | None = None
     absorbs: Sequence[Term] = ()
+    cost: float = 1
 
 
 def row_step(term: Term, target: Target) -> RowStep | None:
@@ -42,24 +46,31 @@ def row_step(term: Term, target: Target) -> RowStep | None:
     if term.static or not term.shape or not (term.dtype == DataType.FLOAT or is_mask):
         return None
     translate = _TRANSLATIONS.get(term.op, _elementwise if term.op in STEPS else None)
-    if translate is None or any(x and x.shape is None for x in term.inputs):
+    if translate is None or as_lookup(term) or any(x and x.shape is None for x in term.inputs):
         return None
-    if row_width(term) is None:
-        raise UnprovedError("the width of its rows is known only at run time")
+    if row_width(term) is None and term.op != "Gather":
+        raise UnprovedError("its rows are very wide, or of a width that is known only at run time")
+    # The result is given its shape from sizes that must be known before the program runs.
+    if leading_axes(term) > 1 and any(term in origins(size) for size in term.dims):
+        return None
     return translate(term, target)
 
 
+def _aligned(operand: Term, term: Term) -> tuple[tuple[Size, ...], tuple[Size, ...]]:
+    """The sizes of `operand` along the leading axes of `term`, and along those of its rows."""
+    dims = (*[1] * term.rank, *operand.dims)[operand.rank :]
+    return dims[: leading_axes(term)], dims[leading_axes(term) :]
+
+
 def _is_per_row(operand: Term, term: Term) -> bool:
-    return operand.rank == term.rank and (operand.dims[0] != 1 or term.dims[0] == 1) and not (
-        operand.static and operand.dims[0] == 1
-    )
+    is_shared = product(_aligned(operand, term)[0]) == 1
+    return not is_shared or (row_count(term) == 1 and operand.rank == term.rank and not operand.static)
 
 
 def _spread(writer: ProgramWriter, operand: Term, term: Term) -> str:
     """`operand`, broadcast within the row to the shape of `term`."""
     name = writer.value(operand) if _is_per_row(operand, term) else writer.constant(operand)
-    own = (*[1] * term.rank, *operand.dims)[len(operand.dims) + 1 :]
-    return _broadcast(writer, name, own, term.dims[1:])
+    return _broadcast(writer, name, _aligned(operand, term)[1], row_dims(term))
 
 
 def _plan_broadcast(own: Sequence[Size], wanted: Sequence[Size]) -> tuple[int, int] | None:
@@ -75,39 +86,78 @@ def _plan_broadcast(own: Sequence[Size], wanted: Sequence[Size]) -> tuple[int, i
 
 def _broadcast(writer: ProgramWriter, name: str, own: Sequence[Size], wanted: Sequence[Size]) -> str:
     copies, times = _plan_broadcast(own, wanted) or (1, 1)
-    name = writer.step("repeat", name, times) if times > 1 else name
+    name = writer.step("repeat", name, times)
     return writer.step("concat", *[name] * copies) if copies > 1 else name
 
 
 def _can_spread(operand: Term, term: Term) -> bool:
-    own = (*[1] * term.rank, *operand.dims)[len(operand.dims) + 1 :]
-    is_fixed = all(isinstance(size, int) for size in own)
-    return is_fixed and _plan_broadcast(own, term.dims[1:]) is not None
+    leading, own = _aligned(operand, term)
+    if not all(isinstance(size, int) for size in own):
+        return False
+    if _is_per_row(operand, term):
+        # Along one leading axis a program broadcasts as ONNX does, but not along several.
+        fits = len(leading) == 1 or leading == term.dims[: len(leading)]
+        if not fits or row_width(operand) != product(own):
+            return False
+    return _plan_broadcast(own, row_dims(term)) is not None
 
 
-def _over(term: Term, operands: Sequence[Term], write: Callable[[ProgramWriter, list[str]], str]) -> RowStep | None:
+def _over(term: Term, operands: Sequence[Term], write: Callable[[ProgramWriter, list[str]], str], cost: float = 1) -> RowStep | None:
     """A step on operands that broadcast to `term`."""
     if not all(_can_spread(operand, term) for operand in operands):
-        raise UnprovedError("it broadcasts along an axis in the middle of the row")
+        raise UnprovedError("it may broadcast along an axis in the middle")
     if not (per_row := [operand for operand in operands if _is_per_row(operand, term)]):
         return None
-    return RowStep(term.dims[0], per_row, lambda w: write(w, [_spread(w, x, term) for x in operands]))
+    return RowStep(row_count(term), per_row, lambda w: write(w, [_spread(w, x, term) for x in operands]), cost=cost)
 
 
+def _on_rows(term: Term, operands: Sequence[Term], write: Write, cost: float = 1) -> RowStep | None:
+    """A step on operands that have the same rows as `term`."""
+    leading = term.dims[: leading_axes(term)]
+    if all(row_width(x) and x.dims[: leading_axes(x)] == leading for x in operands):
+        return RowStep(row_count(term), operands, write, cost=cost)
+    return None
+
+
+def _splits_row(term: Term, axis: int) -> bool:
+    """Whether `axis` is the first in the row that has more than one element."""
+    return axis >= leading_axes(term) and product(term.dims[leading_axes(term) : axis]) == 1
+
+
+_ARITHMETIC = frozenset(["Abs", "Add", "Max", "Min", "Mul", "Neg", "Relu", "Sub"])
+_FUNCTION_COST = 8
 # Programs work these out an element at a time, which only narrow rows repay.
 _SCALAR_STEPS = {"Log": 4}
 
 
 def _elementwise(term: Term, _: Target) -> RowStep | None:
     step, name, operands = STEPS[term.op], term.op, term.inputs
-    if term.op in ("Selu", "Swish") and not term.ours:
+    if (name in ("Selu", "Swish") and not term.ours) or len(operands) != len(step.operands):
         return None
-    if len(operands) != len(step.operands) or (row_width(term) or 0) > _SCALAR_STEPS.get(name, 1 << 20):
-        return None
+    if name in _SCALAR_STEPS and (row_width(term) or 0) > _SCALAR_STEPS[name]:
+        raise UnprovedError("the runtime's own is quicker for rows this wide")
     for x, gate in (operands, operands[::-1]) if name == "Mul" else ():
-        if gate.op == "Sigmoid" and gate[0] is x and x.rank == term.rank:
-            return RowStep(term.dims[0], [x], lambda w: w.step("Swish", w.value(x)), absorbs=[gate])  # noqa: B023
-    return _over(term, operands, lambda w, names: w.step(name, *names, *map(term.get, step.numbers)))
+        if gate.op == "Sigmoid" and gate[0] is x:
+            swish = _over(term, [x], lambda w, names: w.step("Swish", *names), _FUNCTION_COST)
+            return swish and dataclasses.replace(swish, absorbs=[gate])
+    cost = 1 if name in _ARITHMETIC else _FUNCTION_COST
+    return _over(term, operands, lambda w, names: w.step(name, *names, *map(term.get, step.numbers)), cost)
+
+
+def _gelu(term: Term, _: Target) -> RowStep | None:
+    def write(w: ProgramWriter, names: list[str]) -> str:
+        def times(name: str, number: float) -> str:
+            return w.step("Mul", name, w.step("number", number))
+
+        (x,) = names
+        if term.get("approximate") == "tanh":
+            cube = w.step("Mul", w.step("Mul", x, x), x)
+            inner = times(w.step("Add", x, times(cube, 0.044715)), math.sqrt(8 / math.pi))
+            return w.step("Mul", x, w.step("Sigmoid", inner))
+        half = times(x, 0.5)
+        return w.step("Add", half, w.step("Mul", half, w.step("Erf", times(x, math.sqrt(0.5)))))
+
+    return _over(term, term.inputs, write, _FUNCTION_COST)
 
 
 def _power(term: Term, _: Target) -> RowStep | None:
@@ -140,7 +190,7 @@ def _bias_add(term: Term, _: Target) -> RowStep | None:
 
 def _expand(term: Term, _: Target) -> RowStep | None:
     source = term["input"]
-    if source.rank != term.rank or source.dims[0] != term.dims[0]:
+    if term.reshaped_from or source.rank != term.rank or row_count(source) != row_count(term):
         return None
     width = row_width(term) or 1
     return _over(term, [source], lambda w, names: w.step("repeat", names[0], width) if row_width(source) == 1 else names[0])
@@ -151,9 +201,9 @@ def _dense(term: Term, target: Target) -> RowStep | None:
     is_transposed = term.op == "Gemm" and term.get("transB")
     is_plain = term.op == "MatMul" or (not term.get("transA") and term.get("alpha") == 1 == term.get("beta"))
     size = product(matrix.dims)
-    if not is_plain or matrix.rank != 2 or not isinstance(size, int) or not size or row_width(x) is None:
+    if not is_plain or matrix.rank != 2 or x.rank < 2 or not isinstance(size, int) or not size:
         return None
-    if x.rank < 2 or product(x.dims[1:-1]) != 1 or (bias and not _can_spread(bias, term)):
+    if row_width(x) != x.dims[-1] or (bias and not _can_spread(bias, term)):
         return None
     if size > target.largest_fused_matrix:
         raise UnprovedError("the runtime's own product is quicker for a matrix this large")
@@ -163,7 +213,9 @@ def _dense(term: Term, target: Target) -> RowStep | None:
         result = writer.step("dense", writer.value(x), writer.input(matrix, step, *matrix.dims))
         return writer.step("Add", result, _spread(writer, bias, term)) if bias else result
 
-    return RowStep(term.dims[0], [x, *[bias] * bool(bias and _is_per_row(bias, term))], write)
+    step = _on_rows(term, [x], write, cost=1 + (row_width(x) or 0) / 2)
+    is_biased_by_row = step and bias and _is_per_row(bias, term)
+    return dataclasses.replace(step, operands=[x, bias]) if step and is_biased_by_row else step
 
 
 def _is_alone(term: Term) -> bool:
@@ -175,14 +227,15 @@ def _is_alone(term: Term) -> bool:
 def _layer_norm(term: Term, _: Target) -> RowStep | None:
     x, scale, bias = term["X"], term["Scale"], term["B"]
     axis = term.get("axis") % term.rank
-    if not _is_alone(term) or axis == 0 or product(term.dims[1:axis]) != 1 or not bias:
+    if not (_is_alone(term) and _splits_row(term, axis) and bias):
         return None
     if not scale.dims == bias.dims == term.dims[axis:]:
         return None
-    return RowStep(
-        term.dims[0],
+    return _on_rows(
+        term,
         [x],
         lambda w: w.step("layer_norm", w.value(x), w.vector(scale), w.vector(bias), term.get("epsilon")),
+        _FUNCTION_COST,
     )
 
 
@@ -192,31 +245,31 @@ def _batch_norm(term: Term, _: Target) -> RowStep | None:
         return None
     if any(vector.dims != term.dims[1:] or vector.dtype != term.dtype for vector in vectors):
         return None
-    return RowStep(
-        term.dims[0],
-        [x],
-        lambda w: w.step("batch_norm", w.value(x), *map(w.vector, vectors), term.get("epsilon")),
-    )
+    return _on_rows(term, [x], lambda w: w.step("batch_norm", w.value(x), *map(w.vector, vectors), term.get("epsilon")))
 
 
 def _concat(term: Term, _: Target) -> RowStep | None:
-    axis = term.axis(term.get("axis"))
-    if axis == 0 or product(term.dims[1:axis]) != 1 or None in map(row_width, term.inputs):
+    if not _splits_row(term, term.axis(term.get("axis"))):
         return None
-    # A program would stretch a part of one row, where Concat refuses it.
-    if any(part.dims[0] != term.dims[0] for part in term.inputs):
-        return None
-    return RowStep(term.dims[0], term.inputs, lambda w: w.step("concat", *map(w.value, term.inputs)))
+    return _on_rows(term, term.inputs, lambda w: w.step("concat", *map(w.value, term.inputs)))
 
 
 def _columns(term: Term, axis: int, start: int) -> RowStep | None:
     """`term` is the slice of its first input from `start` on, along `axis`."""
-    source, inner, width = term[0], product(term.dims[axis + 1 :]), row_width(term) or 0
-    if axis == 0 or product(term.dims[1:axis]) != 1 or row_width(source) is None:
+    source, inner = term[0], product(term[0].dims[axis + 1 :])
+    if not _splits_row(source, axis) or not isinstance(inner, int):
         return None
-    assert isinstance(inner, int)
-    bounds = start * inner, start * inner + width
-    return RowStep(term.dims[0], [source], lambda w: w.step("slice", w.value(source), *bounds))
+    bounds = start * inner, start * inner + (row_width(term) or 0)
+    return _on_rows(term, [source], lambda w: w.step("slice", w.value(source), *bounds), cost=0)
+
+
+def _column(term: Term, _: Target) -> RowStep | None:
+    axis, index = term["data"].axis(term.get("axis")), term["indices"]
+    size = term["data"].dims[axis]
+    if not row_width(term) or term.reshaped_from or index.shape != () or not isinstance(size, int) or not index.static:
+        return None
+    at = index.fill
+    return _columns(term, axis, at % size) if isinstance(at, int) and -size <= at < size else None
 
 
 def _slice(term: Term, _: Target) -> RowStep | None:
@@ -241,19 +294,22 @@ def _split(term: Term, _: Target) -> RowStep | None:
 def _sum(term: Term, _: Target) -> RowStep | None:
     source, axes = term["data"], term.reduced_axes()
     size = product(source.dims[axis] for axis in axes)
-    if not axes or axes != list(range(axes[0] or 1, source.rank)) or row_width(source) is None:
+    if not axes or axes != list(range(max(axes[0], leading_axes(source)), source.rank)):
         return None
 
-    def write(writer: ProgramWriter) -> str:
-        total = writer.step("sum", writer.value(source), size)
-        return total if term.op == "ReduceSum" else writer.step("Div", total, writer.step("number", size))
+    def write(w: ProgramWriter) -> str:
+        x = w.value(source)
+        if term.op == "ReduceL2":
+            return w.step("Sqrt", w.step("sum", w.step("Mul", x, x), size))
+        total = w.step("sum", x, size)
+        return total if term.op == "ReduceSum" else w.step("Div", total, w.step("number", size))
 
-    return RowStep(term.dims[0], [source], write)
+    return _on_rows(term, [source], write, cost=size if isinstance(size, int) else 1)
 
 
-def _softmax_of(reduction: Reduction) -> Term | None:
-    """The scores, if the weights are their softmax over the reduction's own segments."""
-    softmax = unviewed(reduction.weights)
+def _scores_of(weights: Term, reduction: Reduction) -> Term | None:
+    """The scores, if `weights` is their softmax over the reduction's own segments."""
+    softmax = unviewed(weights)
     if softmax.op != "SegmentSoftmax" or reduction.kind != "sum" or not softmax["num_segments"]:
         return None
     own = reduction.changed(
@@ -263,18 +319,20 @@ def _softmax_of(reduction: Reduction) -> Term | None:
 
 
 def _reduce(term: Term, _: Target) -> RowStep | None:
-    r = Reduction.of(term)
-    if r is None or not r.count or r.ids.rank != 1 or r.negative_ids == "drop" or r.empty != "zero":
+    found = Reduction.of(term)
+    if not (found and found.count and found.ids.rank == 1 and found.empty == "zero"):
         return None
-    if r.kind not in ("sum", "mean", "min", "max") or row_width(r.data) is None:
+    if found.kind not in ("sum", "mean", "min", "max") or found.negative_ids == "drop":
         return None
-    if r.weights and (r.weights.rank == 0 or row_width(r.weights) is None):
+    if not all(row_width(x) and leading_axes(x) == 1 for x in (term, found.data, found.weights) if x):
         return None
-    scores, width = _softmax_of(r), row_width(term) or 0
+    is_swapped = found.weights.shape == found.data.shape and not found.indices and _scores_of(found.data, found)
+    r = found.changed(data=found.weights, weights=found.data) if is_swapped else found
+    scores, width = _scores_of(r.weights, r), row_width(term) or 0
 
     def write(writer: ProgramWriter) -> str:
         messages = writer.lookup(r.data, r.indices) if r.indices else writer.value(r.data)
-        group = writer.group(r.ids, r.count, r.negative_ids)
+        group = writer.group(Group(r.ids, r.count, r.negative_ids))
         if scores:
             return writer.output(term, "segment_softmax_sum", writer.value(scores), messages, group)
         if r.weights:
@@ -283,8 +341,12 @@ def _reduce(term: Term, _: Target) -> RowStep | None:
         return writer.output(term, f"segment_{r.kind}", messages, group)
 
     operands = [x for x in (None if r.indices else r.data, scores or r.weights) if x]
-    absorbed = [r.weights] if scores else []
-    return RowStep(r.ids.dims[0], operands, write, (r.ids, r.count, r.negative_ids), absorbed)
+    # The operator demands as many messages as ids, so either length stands for both.
+    rows = r.ids.dims[0]
+    if operands and (not r.indices or stretches_to(rows, operands[0].dims[0])):
+        rows = operands[0].dims[0]
+    group = Group(r.ids, r.count, r.negative_ids)
+    return RowStep(rows, operands, write, group, [r.weights] if scores else [])
 
 
 _TRANSLATIONS: dict[str, Callable[[Term, Target], RowStep | None]] = {
@@ -293,10 +355,13 @@ _TRANSLATIONS: dict[str, Callable[[Term, Target], RowStep | None]] = {
     "Clip": _clip,
     "Concat": _concat,
     "Expand": _expand,
+    "Gather": _column,
+    "Gelu": _gelu,
     "Gemm": _dense,
     "LayerNormalization": _layer_norm,
     "MatMul": _dense,
     "Pow": _power,
+    "ReduceL2": _sum,
     "ReduceMean": _sum,
     "ReduceSum": _sum,
     "SegmentReduce": _reduce,

@@ -12,19 +12,19 @@ ORT_EXT_BEGIN_ISA
 // only a few long ones, mostly empty, repay.
 inline bool should_stream(const SegmentPlan& plan) {
   const int64_t row_bytes = plan.messages.width * size_of(plan.type), rows = plan.segments.count;
-  return rows * row_bytes >= 24 << 20 &&
+  return rows * row_bytes >= kCacheBytes &&
          (row_bytes % kCacheLine == 0 ||
           (row_bytes > 4 * kCacheLine && rows >= plan.messages.count));
 }
 
 // Each task has its own.
 template <class T, class Reducer>
-class Writer {
+class Sink {
  public:
   using Number = Compute<T>;
   using V = VectorOf<T>;
 
-  Writer(const SegmentPlan& plan, void* out)
+  Sink(const SegmentPlan& plan, void* out)
       : how_(plan.finish),
         width_(plan.messages.width),
         base_(static_cast<const T*>(plan.base)),
@@ -33,8 +33,8 @@ class Writer {
     if (streams_) fill(empty_, kPanel, empty_value());
   }
 
-  Writer(const Writer&) = delete;
-  ~Writer() {
+  Sink(const Sink&) = delete;
+  ~Sink() {
     if (streams_) stream_.flush();
   }
 

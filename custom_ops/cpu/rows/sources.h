@@ -1,0 +1,56 @@
+// Where a row program's tiles lie in its tensors.
+#pragma once
+
+#include "cpu/rows/tile.h"
+#include "cpu/sort.h"
+#include "cpu/tuning.h"
+
+ORT_EXT_BEGIN_ISA
+
+// A tensor that has a row for each of the program's: at the same position, or by an id.
+struct RowSource {
+  const void* data;
+  int64_t rows, row_bytes;
+  const Tensor* ids = nullptr;
+  bool is_in_order = false;  // Whether a tile's rows follow each other.
+
+  // Of each row. The CPU finds the rest of a long one, and narrow ones that come in order.
+  int64_t bytes_to_prefetch() const {
+    if (rows * row_bytes <= kNearCacheBytes || (is_in_order && row_bytes < kCacheLine)) return 0;
+    const bool is_aligned = (reinterpret_cast<uintptr_t>(data) | row_bytes) % kCacheLine == 0;
+    const int64_t straddled = is_aligned || is_in_order || row_bytes < 16 ? 0 : kCacheLine - 1;
+    return std::min<int64_t>(row_bytes + straddled, 2 << 10);
+  }
+
+  // Finds the rows at `count` places from `first`. With keys, those give their positions. False if
+  // an id is bad.
+  bool locate(const Key* keys, int64_t first, int count, const void** __restrict to) const {
+    const auto [base, limit, size] = std::tuple(data, rows, row_bytes);
+    uint64_t flaws = 0;
+    const auto find = [&](auto index_at) HWY_ATTR {
+      const auto each = [&](auto position_at) HWY_ATTR {
+        for (int r = 0; r < count; ++r) {
+          const int64_t given = index_at(position_at(r));
+          const uint64_t index = static_cast<uint64_t>(given) + (given >> 63 & limit);
+          flaws |= index | (limit - 1 - index);
+          to[r] = offset_by(base, index * size);
+        }
+      };
+      keys ? each([=](int r) { return keys[first + r].payload(); })
+           : each([=](int r) { return first + r; });
+    };
+    if (ids ? ids->shape[0] == 1 : rows == 1) {
+      find([only = ids ? ids->indices()[0] : 0](int64_t) { return only; });
+    } else if (!ids) {
+      find([](int64_t position) { return position; });
+    } else if (ids->type == DType::kInt64) {
+      find([values = ids->as<int64_t>()](int64_t position) { return values[position]; });
+    } else {
+      find([values = ids->as<int32_t>()](int64_t position) { return values[position]; });
+    }
+    std::fill(to + count, to + round_up(count, kRowStep), to[count - 1]);
+    return flaws >> 63 == 0;
+  }
+};
+
+ORT_EXT_END_ISA

@@ -1,0 +1,55 @@
+"""How a program sees a value: as rows of a fixed width, which all its leading axes count."""
+
+from __future__ import annotations
+
+from onnx_ir import DataType
+
+from ort_ext.rewrite.analysis.sizes import Size, product
+from ort_ext.rewrite.analysis.terms import Term
+
+# A tile of wider rows would leave the cache.
+WIDEST_ROW = 4096
+
+
+def leading_axes(term: Term) -> int:
+    """All up to the last of dynamic size. The last axis of several always lies within the row."""
+    dims = term.dims
+    dynamic = [axis + 1 for axis, size in enumerate(dims) if not isinstance(size, int)]
+    count = max(dynamic, default=1)
+    while not dynamic and count < len(dims) - 1:
+        if product(dims[:count]) != 1 and product(dims[count:]) <= WIDEST_ROW:  # type: ignore[operator]
+            break
+        count += 1
+    return max(min(count, len(dims) - 1), 1)
+
+
+def row_count(term: Term) -> Size:
+    return product(term.dims[: leading_axes(term)])
+
+
+def row_dims(term: Term) -> tuple[Size, ...]:
+    return term.dims[leading_axes(term) :]
+
+
+def row_width(term: Term) -> int | None:
+    """The number of elements in a row, if that is fixed, and neither 0 nor too large."""
+    width = product(row_dims(term)) if term.shape else None
+    return width if isinstance(width, int) and 0 < width <= WIDEST_ROW else None
+
+
+def unviewed(term: Term) -> Term:
+    """The value whose rows `term` only gives another shape."""
+    while term.reshaped_from and row_width(term) and row_width(term[0]) == row_width(term):
+        term = term[0]
+    return term
+
+
+def as_lookup(term: Term) -> tuple[Term, Term] | None:
+    """The table and the ids, if `term` is rows of a table. A program repeats that for free."""
+    table, ids = term[0], term[1]
+    if term.op not in ("Gather", "GatherElements") or term.static or term.dtype != DataType.FLOAT:
+        return None
+    if len(ids.shape or ()) != 1 or not row_width(table) or row_width(table) != row_width(term):
+        return None
+    is_by_rows = table.axis(term.get("axis")) + 1 == leading_axes(table) == leading_axes(term)
+    return (table, ids) if is_by_rows else None
