@@ -12,7 +12,7 @@ const std::vector<Kernel>& kernels() {
                               {"ScatterReduce", scatter_reduce, read_forced_strategy},
                               {"EmbeddingBag", embedding_bag, read_forced_strategy},
                               {"SegmentSoftmax", segment_softmax, read_forced_strategy},
-                              {"SortSegments", sort_segments},
+                              {"SortSegments", sort_segments, prepare_sort_segments},
                               {"RowProgram", row_program, prepare_row_program},
                               {"BiasAdd", bias_add},
                               {"PairwiseDot", pairwise_dot},

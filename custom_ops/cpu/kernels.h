@@ -15,6 +15,7 @@ void embedding_bag(Context& context);
 void segment_softmax(Context& context);
 void sort_segments(Context& context);
 std::unique_ptr<NodeState> read_forced_strategy(const NodeInfo& node);
+std::unique_ptr<NodeState> prepare_sort_segments(const NodeInfo& node);
 std::unique_ptr<NodeState> prepare_row_program(const NodeInfo& node);
 void row_program(Context& context);
 void bias_add(Context& context);

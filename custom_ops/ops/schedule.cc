@@ -168,39 +168,50 @@ class Scheduler {
                  .formula = s.step->formula, .adds_first = adds_first}, s.width);
   }
 
-  // The operand of a Relu or an Add that a dense layer leads to, if there is one.
-  int layer_before(int index) const {
-    if (!is(index, "Relu") && !is(index, "Add")) return -1;
-    for (const int operand : at(index).operands) {
-      if (at(operand).width != at(index).width) continue;
-      if (is_inner(operand, "dense") || (is_inner(operand, "Add") && layer_before(operand) >= 0)) return operand;
-    }
-    return -1;
+  // Whether `index` is a dense layer or a sum with one, whose one reader may do its work too.
+  bool is_inner_layer(int index, int64_t width) const {
+    return at(index).width == width && (is_inner(index, "dense") || (is_inner(index, "Add") && ends_a_layer(index)));
   }
-  bool ends_a_layer(int index) const { return is(index, "dense") || layer_before(index) >= 0; }
+
+  bool ends_a_layer(int index) const {
+    const auto is_layer = [&](int operand) { return is_inner_layer(operand, at(index).width); };
+    if (!is(index, "Relu") && !is(index, "Add")) return is(index, "dense");
+    return std::ranges::any_of(at(index).operands, is_layer);
+  }
 
   int layer(int last) {
     Instruction instruction = {.kind = Kind::kDense, .statement = last, .clamps = is(last, "Relu")};
-    std::vector<int> addends;
-    int index = last;
-    for (int before; (before = layer_before(index)) >= 0; index = before) {
-      if (is(index, "Add")) addends.push_back(at(index).operands[at(index).operands[0] == before]);
-    }
-    std::ranges::reverse(addends);
-    for (const int addend : addends) instruction.operands.push_back(value(addend, at(last).width));
-    const int input = at(index).operands[0];
-    int64_t first_row = 0;
-    for (const int piece : is(input, "concat") ? at(input).operands : std::vector{input}) {
-      const DensePart part = part_for(piece, at(index).operands[1], first_row);
-      instruction.parts.push_back(static_cast<int>(schedule_.parts.size()));
-      schedule_.parts.push_back(part);
-      first_row += at(piece).width;
-    }
+    add_terms(last, instruction);
     return emit(instruction, at(last).width);
   }
 
-  DensePart part_for(int piece, int matrix, int64_t first_row) {
-    DensePart part = {value(piece), matrix, first_row};
+  // Adds the products and the addends that make up `index`, the innermost addends first.
+  void add_terms(int index, Instruction& layer) {
+    const Statement& s = at(index);
+    if (is(index, "dense")) return add_products(s.operands[0], s.operands[1], layer);
+    std::vector<int> addends;
+    for (const int operand : s.operands) {
+      is_inner_layer(operand, s.width) ? add_terms(operand, layer) : addends.push_back(operand);
+    }
+    for (const int addend : addends) layer.operands.push_back(value(addend, s.width));
+  }
+
+  void add_products(int input, int matrix, Instruction& layer) {
+    int64_t first_row = 0;
+    for (const int piece : is(input, "concat") ? at(input).operands : std::vector{input}) {
+      const DensePart part = part_for(piece, {matrix, std::exchange(first_row, first_row + at(piece).width)});
+      const auto is_same = [&](int other) { return schedule_.parts[other].value == part.value; };
+      if (const auto same = std::ranges::find_if(layer.parts, is_same); same != layer.parts.end()) {
+        schedule_.parts[*same].matrices.push_back(part.matrices[0]);
+      } else {
+        layer.parts.push_back(static_cast<int>(schedule_.parts.size()));
+        schedule_.parts.push_back(part);
+      }
+    }
+  }
+
+  DensePart part_for(int piece, MatrixRows matrix) {
+    DensePart part = {value(piece), {matrix}};
     const std::vector<int> lookups = is(piece, "Sub") ? at(piece).operands : std::vector{piece};
     const auto is_in_table = [&](int i) { return is(i, "lookup") && at(i).operands[0] == at(lookups[0]).operands[0]; };
     if (std::ranges::all_of(lookups, is_in_table)) {
@@ -248,7 +259,7 @@ class Scheduler {
     if (layer != messages) sink.bias = value(at(messages).operands[1], at(layer).width);
     sink.spare = spare(at(layer).width);
     sink.parts = {static_cast<int>(schedule_.parts.size())};
-    schedule_.parts.push_back({sink.operands[0], at(layer).operands[1], 0});
+    schedule_.parts.push_back({sink.operands[0], {{at(layer).operands[1], 0}}});
     return true;
   }
 

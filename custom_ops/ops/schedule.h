@@ -15,10 +15,15 @@ struct TileValue {
   int output = -1;     // One that takes these rows as they are.
 };
 
-// Some rows of a dense layer's matrix, and the value that they multiply.
+struct MatrixRows {
+  int statement;
+  int64_t first;
+};
+
+// A value, and the rows of a dense layer's matrix that it multiplies. Several are added up first.
 struct DensePart {
-  int value, matrix;
-  int64_t first_row;
+  int value;
+  std::vector<MatrixRows> matrices;
   // Set if the value is table[ids], or table[ids] - table[minus_ids]. The table may then be
   // multiplied once, in place of each row.
   int table = -1, ids = -1, minus_ids = -1;

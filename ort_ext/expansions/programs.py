@@ -4,6 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+from onnx_ir import DataType
+
 from ort_ext.expansions.expr import BOOL, Expr, NoBodyError, concat, exp, op, require, where
 from ort_ext.expansions.registry import EXPANSIONS, expansion
 from ort_ext.expansions.segments import Segments, reduce_segments
@@ -40,6 +43,14 @@ def _repeat(x: Expr, width: int, times: int) -> Expr:
     return op("Expand", column, [1, 1, times]).reshape([-1, width * times])
 
 
+def _erf_by_quadrature(x: Expr) -> Expr:
+    """It is 2x / sqrt(pi) times the mean of exp(-(xt)^2) for t in [0, 1], and 1 from 6 on."""
+    points, weights = np.polynomial.legendre.leggauss(32)
+    x = where(x > 6, 6, where(x < -6, -6, x))
+    squares = op("Unsqueeze", x * x, [2]) * x.body.constant(-(((points + 1) / 2) ** 2), x.dtype)
+    return x * op("MatMul", exp(squares), x.body.constant(weights / math.sqrt(math.pi), x.dtype))
+
+
 def _elementwise(step: str, operands: list[Expr], numbers: tuple[float, ...]) -> Expr:
     attributes = dict(zip(STEPS[step].numbers, numbers, strict=True))
     x, *others = operands
@@ -52,6 +63,8 @@ def _elementwise(step: str, operands: list[Expr], numbers: tuple[float, ...]) ->
     # The runtime lacks these in float64, or computes them less exactly.
     if step == "LeakyRelu":
         return where(x < 0, x * attributes["alpha"], x)
+    if step == "Erf" and x.dtype == DataType.DOUBLE:
+        return _erf_by_quadrature(x)
     if step in EXPANSIONS and step != "Relu":
         result = EXPANSIONS[step](x, **attributes)
         assert isinstance(result, Expr)

@@ -151,7 +151,12 @@ class Optimizer:
             if self._target.runs_programs:
                 settle(passes.ABSORB)
                 stopped = improve(passes.MAKE_PROGRAMS)[0].left
+            before = report.replaced.total()
             last = settle(passes.FUSE)
+            # A bias that has left its Gemm may join the nodes after it.
+            if self._target.runs_programs and report.replaced.total() > before:
+                improve(passes.MAKE_PROGRAMS)
+                last = settle(passes.FUSE)
             if sort := sorting_rule(last.terms, self._target):
                 improve(passes.grouping(sort))
                 last = settle(passes.FUSE)

@@ -10,7 +10,8 @@ from tests.support.references.expected import Expected, Refused, is_float, ulp, 
 
 
 def test_every_operator_has_a_reference():
-    assert set(REFERENCES) == set(SCHEMAS)
+    """That of row programs is in tests/programs."""
+    assert {*REFERENCES, "RowProgram"} == set(SCHEMAS)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -68,16 +68,16 @@ def passes_full_check(model):
     return True
 
 
-def check(model, *samples, reference=None, mend=False):
+def check(model, *samples, reference=None, mend=False, target="cpu"):
     """Optimizes `model` and checks every promise. Returns the result and the report.
 
     Outputs are compared with those of `reference`, or else of `model`, in the stock runtime.
     """
     before = model.SerializeToString()
-    result, report = optimize_with_report(model, mend=mend)
+    result, report = optimize_with_report(model, mend=mend, target=target)
     assert model.SerializeToString() == before
     assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
-    assert optimize_with_report(result, mend=mend)[0] == result
+    assert optimize_with_report(result, mend=mend, target=target)[0] == result
     if report.has_changes and not any(op.startswith("*") for op in op_counts(model)):
         assert Optimizer("cpu", mend).may_apply(Outline(model)), "create_session would not look"
     onnx.checker.check_model(result, full_check=passes_full_check(model))

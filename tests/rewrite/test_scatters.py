@@ -334,10 +334,8 @@ def test_sum_of_two_lookups(other):
     assert ("Add" in op_counts(check(model, *feeds)[0])) == (other == "j")
 
 
-@pytest.mark.parametrize(
-    ("shape", "replaced"), [((1, 3, 2), True), ((3, 2), True), ((1, 1, 2), False), ((3, 1), False)]
-)
-def test_dot_product_for_each_head(shape, replaced):
+@pytest.mark.parametrize("shape", [(1, 3, 2), (3, 2), (1, 1, 2), (3, 1)])
+def test_dot_product_for_each_head(shape):
     model = rows(
         's = ScatterElements<reduction = "add">(x, index, u)  wide = MatMul(s, lift)'
         "h = Reshape(wide, heads)  p = Mul(a, h)  y = ReduceSum<keepdims = 0>(p, last)",
@@ -346,7 +344,7 @@ def test_dot_product_for_each_head(shape, replaced):
         a=floats(*shape),
         last=[2],
     )
-    assert ("ReduceSum" not in op_counts(check(model, *samples())[0])) == replaced
+    assert "ReduceSum" not in op_counts(check(model, *samples())[0])
 
 
 @pytest.mark.parametrize(

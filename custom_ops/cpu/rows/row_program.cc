@@ -1,8 +1,7 @@
 // RowProgram: what a node keeps between runs, and how a run is cut into tasks.
 #include <atomic>
-#include <mutex>
-#include <optional>
 
+#include "core/lazy.h"
 #include "cpu/kernels.h"
 #include "cpu/rows/job.h"
 #include "cpu/segments/sorting.h"
@@ -14,11 +13,10 @@ using Kind = Instruction::Kind;
 
 constexpr int64_t kMaxTaskMemory = 64 << 20;
 
-// As many as keep a tile in the nearest caches.
+// As many as keep a tile in the second-level cache.
 int tile_rows_for(const Schedule& schedule, int64_t element_bytes) {
-  if (const char* e = std::getenv("TILE")) return atoi(e);
   const int64_t row_bytes = schedule.room_width * element_bytes;
-  return row_bytes <= 256 ? kMaxTileRows : row_bytes <= 8192 ? 2 * kRowStep : kRowStep;
+  return std::clamp<int>(kNearCacheBytes / std::max<int64_t>(row_bytes, 1) / kRowStep * kRowStep, kRowStep, kMaxTileRows);
 }
 
 template <class N>
@@ -31,16 +29,18 @@ struct State final : NodeState {
       const Statement& input = program.statements[index];
       has_constant_weights &= input.kind() < StepKind::kVector || node.is_constant(input.port);
     }
+    if (program.group < 0) return;
+    const auto is_constant = [&](int index) { return node.is_constant(program.statements[index].port); };
+    has_constant_group = std::ranges::all_of(program.statements[program.group].operands, is_constant);
   }
 
   const Program program;
   const Schedule schedule;
   const int tile_rows;
-  bool has_constant_weights = true;
+  bool has_constant_weights = true, has_constant_group = false;
 
-  // Constant weights are laid out by the first run, once it has checked their shapes.
-  mutable std::once_flag laying_out;
-  mutable std::optional<Weights<N>> weights;
+  Lazy<Weights<N>> weights;
+  Lazy<std::vector<Key>> keys;
 };
 
 // The outputs come first, in order, and then what each step reads.
@@ -54,6 +54,11 @@ void list_steps_and_sources(Job<N>& job) {
     const int64_t rows = output.kind() == StepKind::kWrite ? job.plan.rows : 1;
     job.sources.push_back({job.outputs[output.port], rows, output.width * element_bytes, nullptr, !job.keys});
   }
+  const int group_ids = job.program.group < 0 ? -1 : job.program.statements[job.program.group].operands[0];
+  const auto look_up = [&](const void* data, int table, int64_t row_bytes, int ids) {
+    const int64_t rows = rows_of(job.program.statements[table], job.input(table));
+    job.sources.push_back({data, rows, row_bytes, &job.input(ids), false, ids == group_ids});
+  };
   for (const Instruction& instruction : job.schedule.instructions) {
     const auto is_done = [&](int part) { return job.table_products[part] != nullptr; };
     if (!instruction.only_for.empty() && std::ranges::all_of(instruction.only_for, is_done)) continue;
@@ -65,15 +70,12 @@ void list_steps_and_sources(Job<N>& job) {
       const int64_t rows = rows_of(s, x);
       job.sources.push_back({x.data, rows, s.width * element_bytes, nullptr, rows != 1 && !job.keys});
     } else if (instruction.kind == Kind::kLookup) {
-      const Tensor& table = job.input(s.operands[0]);
-      job.sources.push_back({table.data, rows_of(s, table), s.width * element_bytes, &job.input(s.operands[1])});
+      look_up(job.input(s.operands[0]).data, s.operands[0], s.width * element_bytes, s.operands[1]);
     }
     for (const int index : instruction.parts) {
       const DensePart& part = job.schedule.parts[index];
       for (const int ids : {part.ids, part.minus_ids}) {
-        if (ids < 0 || !is_done(index)) continue;
-        const int64_t rows = rows_of(job.program.statements[part.table], job.input(part.table));
-        job.sources.push_back({job.table_products[index], rows, s.width * int64_t{sizeof(N)}, &job.input(ids)});
+        if (ids >= 0 && is_done(index)) look_up(job.table_products[index], part.table, s.width * sizeof(N), ids);
       }
     }
   }
@@ -142,24 +144,30 @@ void run_tasks(Context& context, const Job<N>& job) {
   }
 }
 
+// The rows in order of segment; none if they are in that order already.
+std::span<const Key> sort_rows(Context& context, const Program& program, const RowPlan& plan) {
+  if (program.group < 0 || are_sorted(context, plan.grouping)) return {};
+  try {
+    return sort_messages(context, plan.grouping);
+  } catch (const BadIndex&) {
+    fail_on_bad_id(context, program, plan);
+  }
+}
+
 template <class N>
 void run(Context& context, const State<N>& state) {
   const Program& program = state.program;
   const RowPlan plan = plan_row_program(context, program);
-  std::optional<Weights<N>> own;
-  const auto lay_out = [&](auto& weights) {
-    weights.emplace(context, program, state.schedule, state.tile_rows);
-  };
-  state.has_constant_weights ? std::call_once(state.laying_out, lay_out, state.weights) : lay_out(own);
-  Job<N> job = {context, program, state.schedule, own ? *own : *state.weights, plan, state.tile_rows};
+  const auto lay_out = [&] { return Weights<N>(context, program, state.schedule, state.tile_rows); };
+  const Lazy<Weights<N>> own;
+  const Weights<N>& weights = (state.has_constant_weights ? state.weights : own).get(lay_out);
+  Job<N> job = {context, program, state.schedule, weights, plan, state.tile_rows};
 
-  if (program.group >= 0 && !are_sorted(context, plan.grouping)) {
-    try {
-      job.keys = sort_messages(context, plan.grouping).data();
-    } catch (const BadIndex&) {
-      fail_on_bad_id(context, program, plan);
-    }
-  }
+  const auto keep_keys = [&] {
+    const std::span<const Key> keys = sort_rows(context, program, plan);
+    return std::vector(keys.begin(), keys.end());
+  };
+  job.keys = state.has_constant_group ? state.keys.get(keep_keys).data() : sort_rows(context, program, plan).data();
   for (const int index : program.outputs) {
     const Statement& output = program.statements[index];
     job.outputs.push_back(context.output(output.port, plan.output_shape(output)));

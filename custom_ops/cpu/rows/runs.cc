@@ -64,18 +64,22 @@ void fold_from(int64_t column, const Fold<N>& fold, const Runs& runs, Prefetches
 // short to repay a branch at its end, so each row stores the total so far.
 template <class V, class At, class N, class RowAt, class Combine>
 HWY_INLINE void scan_runs(At at, const Runs& runs, RowAt row_at, int64_t width, V first, V identity,
-                          Combine combine, N* to) {
+                          Combine combine, N* to, Upcoming ahead) {
+  using Indices = Vec<hn::RebindToSigned<typename V::Tag>>;
   V total = first;
-  for (int r = 0, previous = 0, rows = runs.start[runs.count]; r < rows; ++r) {
+  Indices previous(0);
+  for (int r = 0, rows = runs.start[runs.count]; r < rows; ++r) {
+    ahead.fetch(r);
     const int run = runs.of_row[r];
-    const auto goes_on = V(std::exchange(previous, run)) == V(run);
+    const auto is_same = std::exchange(previous, Indices(run)) == Indices(run);
+    const Mask<typename V::Tag> goes_on = {hn::RebindMask(typename V::Tag(), is_same.raw)};
     total = combine(select(goes_on, total, identity), at.load(row_at(r)));
     at.store(total, to + run * width);
   }
 }
 
 template <class N, class V>
-void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare, N* out) {
+void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare, N* out, Prefetches& ahead) {
   using Wide = VectorOf<N>;
   const int64_t heads = scores.width;
   const int rows = runs.start[runs.count];
@@ -85,7 +89,7 @@ void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* sp
   for_each_vector<V>(heads, [&](auto at) HWY_ATTR {
     const V lowest(kLowest<N>), earlier = runs.resumes() ? at.load(state.peaks) : lowest;
     const auto larger = [](V peak, V score) HWY_ATTR { return at_least(peak, score); };
-    scan_runs(at, runs, [&](int r) { return scores.at[r]; }, heads, earlier, lowest, larger, spare);
+    scan_runs(at, runs, [&](int r) { return scores.at[r]; }, heads, earlier, lowest, larger, spare, ahead.take());
     for (int r = 0; r < rows; ++r) {
       at.store(at.load(scores.at[r]) - at.load(spare + runs.of_row[r] * heads), out + r * heads);
     }
@@ -99,7 +103,7 @@ void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* sp
   for_each_vector<V>(heads, [&](auto at) HWY_ATTR {
     const V earlier = at.load(state.factors);
     const auto plus = [](V sum, V power) HWY_ATTR { return sum + power; };
-    scan_runs(at, runs, [&](int r) { return out + r * heads; }, heads, earlier, V(0), plus, spare);
+    scan_runs(at, runs, [&](int r) { return out + r * heads; }, heads, earlier, V(0), plus, spare, ahead.take());
     at.store(at.load(last), state.sums);
     // A sum is below 1 only if all its scores are -inf. That gives NaN only once the segment ends.
     if (runs.last_goes_on) at.store(at_least(at.load(last), V(1)), last);
@@ -130,11 +134,11 @@ void RunSteps<N>::fold(Reduction reduction, const Fold<N>& fold, const Runs& run
 // A partial vector is slow to store and to load again, so few heads take narrow whole ones.
 template <class N>
 void RunSteps<N>::softmax(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare,
-                          N* out) {
+                          N* out, Prefetches& ahead) {
   const auto loop = scores.width >= VectorOf<N>::kLanes ? softmax_with<N, VectorOf<N>>
                     : scores.width >= 4                 ? softmax_with<N, VectorOf<N, 4>>
                                                         : softmax_with<N, VectorOf<N, 1>>;
-  loop(scores, runs, state, spare, out);
+  loop(scores, runs, state, spare, out, ahead);
 }
 
 template <class N>

@@ -46,9 +46,9 @@ class Sinks {
     for (int r = 0; r < rows; ++r) store_elements(x.at[r], x.width, to[r]);
   }
 
-  void softmax(const Instruction& instruction, Rows<N> scores, N* out) const {
+  void softmax(const Instruction& instruction, Rows<N> scores, N* out, Prefetches& ahead) const {
     RunSteps<N>::softmax(scores, runs_, {carried_ + instruction.carried, scores.width},
-                         room_of(instruction.spare), out);
+                         room_of(instruction.spare), out, ahead);
   }
 
   void reduce(const Instruction& instruction, std::span<const Rows<N>> operands,

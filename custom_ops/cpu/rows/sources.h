@@ -13,12 +13,14 @@ struct RowSource {
   int64_t rows, row_bytes;
   const Tensor* ids = nullptr;
   bool is_in_order = false;  // Whether a tile's rows follow each other.
+  bool is_by_segment = false;  // Whether its ids are the group's, and so rise.
 
-  // Of each row. The CPU finds the rest of a long one, and narrow ones that come in order.
+  // Of each row. The CPU finds the rest of a long one, and follows a slow stream by itself.
   int64_t bytes_to_prefetch() const {
-    if (rows * row_bytes <= kNearCacheBytes || (is_in_order && row_bytes < kCacheLine)) return 0;
+    if (rows * row_bytes <= kNearCacheBytes || is_by_segment) return 0;
+    if (is_in_order && row_bytes < Strip::kBytes) return 0;
     const bool is_aligned = (reinterpret_cast<uintptr_t>(data) | row_bytes) % kCacheLine == 0;
-    const int64_t straddled = is_aligned || is_in_order || row_bytes < 16 ? 0 : kCacheLine - 1;
+    const int64_t straddled = is_aligned || is_in_order ? 0 : kCacheLine - 1;
     return std::min<int64_t>(row_bytes + straddled, 2 << 10);
   }
 

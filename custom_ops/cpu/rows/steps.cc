@@ -74,7 +74,7 @@ void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, in
       }
     }
   } else {
-    const bool is_one_row = x.is_packed && y.is_packed && z.is_packed && (x.width % V::kLanes || prefetches.are_done());
+    const bool is_one_row = x.is_packed && y.is_packed && z.is_packed && (x.width % V::kLanes || !prefetches.are_wanted());
     const Upcoming ahead = is_one_row ? Upcoming{} : prefetches.take();
     const auto map = [=](auto size) HWY_ATTR {
       for (int r = 0; r < (is_one_row ? 1 : rows); ++r) {

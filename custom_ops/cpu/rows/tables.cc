@@ -47,7 +47,7 @@ const N* multiply_table(Context& context, const Job<N>& job, size_t index) {
   const DensePart& part = job.schedule.parts[index];
   const Tensor& table = job.input(part.table);
   const int64_t depth = job.program.statements[part.table].width, rows = table.size() / depth;
-  const int64_t width = job.program.statements[part.matrix].width;
+  const int64_t width = job.program.statements[part.matrices[0].statement].width;
   if (rows == 0 || rows > job.plan.rows / kFewestRowsPerTableRow || depth < kNarrowestMultipliedTable) return nullptr;
   if (part.minus_ids >= 0 && !differences_stand_out(job, part, job.weights.largest(index))) return nullptr;
 

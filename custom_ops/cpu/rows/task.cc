@@ -38,7 +38,8 @@ class Interpreter {
     addresses_ = layout.take<const N*>(schedule_.values.size() * tile_);
     located_ = layout.take<const void*>(job.sources.size() * tile_);
     located_next_ = layout.take<const void*>(job.sources.size() * tile_);
-    upcoming_ = layout.take<Upcoming>(job.sources.size());
+    for (const RowSource& source : job.sources) strip_count_ += divide_up(source.bytes_to_prefetch(), Strip::kBytes);
+    strips_ = layout.take<Strip>(strip_count_);
     values_ = layout.take<Rows<N>>(schedule_.values.size());
     operands_ = layout.take<Rows<N>>(most);
     products_ = layout.take<typename Layer<N>::Product>(most);
@@ -48,6 +49,7 @@ class Interpreter {
   bool run(const Task& task, N* left) {
     Sinks<N> sinks(job_, task, room_, carried_);
     place_values();
+    list_strips();
     if (!locate_next(task.begin, task.end)) return false;
     for (int64_t first = task.begin; first < task.end; first += rows_) {
       rows_ = static_cast<int>(std::min<int64_t>(tile_, task.end - first));
@@ -55,10 +57,7 @@ class Interpreter {
       if (!locate_next(first + rows_, task.end)) return false;
       sinks.begin_tile(first, rows_);
       for (const auto& step : job_.steps) execute(*step.instruction, step.source, sinks);
-      while (!ahead_.are_done()) {
-        const Upcoming late = ahead_.take();
-        for (int r = 0; r < rows_; ++r) late.fetch(r);
-      }
+      for (int r = 0; r < rows_ && !ahead_.rest().strips.empty(); ++r) ahead_.rest().fetch(r);
     }
     sinks.end_task(left);
     return true;
@@ -86,20 +85,20 @@ class Interpreter {
     }
   }
 
+  void list_strips() const {
+    Strip* strip = strips_;
+    for (int i = 0; i < std::ssize(job_.sources); ++i) {
+      for (int at = 0; at < job_.sources[i].bytes_to_prefetch(); at += Strip::kBytes) *strip++ = {i * tile_, at};
+    }
+  }
+
   // Finds the rows of the tile that begins at `first`, if there is one. False if an id is bad.
   bool locate_next(int64_t first, int64_t end) {
     const int count = static_cast<int>(std::min<int64_t>(tile_, end - first));
-    size_t far = 0;
     for (size_t i = 0; count > 0 && i < job_.sources.size(); ++i) {
-      const RowSource& source = job_.sources[i];
-      const void** rows = located_next_ + i * tile_;
-      if (!source.locate(job_.keys, first, count, rows)) return false;
-      if (const int64_t bytes = source.bytes_to_prefetch()) {
-        std::fill(rows + count, rows + tile_, rows[count - 1]);
-        upcoming_[far++] = {rows, bytes};
-      }
+      if (!job_.sources[i].locate(job_.keys, first, count, located_next_ + i * tile_)) return false;
     }
-    ahead_ = Prefetches({upcoming_, far});
+    ahead_.restart(count > 0 && strip_count_ > 0 ? Upcoming{located_next_, {strips_, strip_count_}} : Upcoming{});
     return true;
   }
 
@@ -147,7 +146,7 @@ class Interpreter {
       case Kind::kSum:
         return Steps::sum(operands, static_cast<int64_t>(number), rows_, out, ahead_);
       case Kind::kSoftmax:
-        return sinks.softmax(instruction, operands[0], out);
+        return sinks.softmax(instruction, operands[0], out, ahead_);
       case Kind::kWrite:
         return sinks.write(operands[0], located_ + statement.port * tile_, rows_);
       case Kind::kReduce:
@@ -192,7 +191,8 @@ class Interpreter {
   N *room_, *carried_;
   const N** addresses_;
   const void **located_, **located_next_;  // Each source's rows, in this tile and the next.
-  Upcoming* upcoming_;
+  Strip* strips_;
+  size_t strip_count_ = 0;
   Rows<N>*values_, *operands_;
   typename Layer<N>::Product* products_;
   typename Layer<N>::Addend* addends_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <utility>
 
 #include "cpu/memory.h"
 
@@ -19,27 +20,47 @@ struct Rows {
   bool is_packed;  // Whether each row follows the last.
 };
 
-// Rows of one tensor that the next tile will need.
+// Two cache lines of each row that the next tile has in one tensor.
+struct Strip {
+  static constexpr int kBytes = 2 * kCacheLine;
+
+  int first_row;  // Among the addresses of all tensors' rows.
+  int offset;
+};
+
 struct Upcoming {
-  const void* const* at = nullptr;
-  int64_t bytes = 0;
+  const void* const* rows = nullptr;
+  std::span<const Strip> strips = {};
 
   HWY_INLINE void fetch(int row) const {
-    for (int64_t offset = 0; offset < bytes; offset += kCacheLine) prefetch(at[row], offset);
+    for (const Strip strip : strips) {
+      const void* first = offset_by(rows[strip.first_row + row], strip.offset);
+      prefetch(first), prefetch(first, kCacheLine);
+    }
   }
 };
 
-// A loop over rows takes one of these, and fetches one of its rows with each of its own. Memory is
-// then read during the arithmetic, where a burst would stall.
+// Each loop over rows takes a share of the next tile, and fetches one of its rows with each of its
+// own. Memory is then read during the arithmetic, where a burst would stall.
 class Prefetches {
  public:
-  explicit Prefetches(std::span<const Upcoming> all = {}) : left_(all) {}
+  // As many loops are expected as the last tile had.
+  void restart(Upcoming all) { left_ = all, loops_left_ = std::exchange(loops_, 0); }
 
-  bool are_done() const { return left_.empty(); }
-  Upcoming take() { return are_done() ? Upcoming{} : std::exchange(left_, left_.subspan(1))[0]; }
+  bool are_wanted() const { return left_.rows != nullptr; }
+
+  Upcoming take() {
+    ++loops_;
+    if (left_.strips.empty()) return {};
+    const size_t share = divide_up(left_.strips.size(), std::max(loops_left_--, 1));
+    return {left_.rows, std::exchange(left_.strips, left_.strips.subspan(share)).first(share)};
+  }
+
+  Upcoming rest() const { return left_; }
 
  private:
-  std::span<const Upcoming> left_;
+  Upcoming left_;
+  int loops_ = 0, loops_left_ = 0;
 };
 
 // Calls use(size) with a constant for the sizes that models favour, so that loops over it unroll.

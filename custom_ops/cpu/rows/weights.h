@@ -35,7 +35,7 @@ class Weights {
       if (value.constant >= 0) of_values_[i] = reserve(value.width * (is_tiled(value) ? tile_rows : 1));
     }
     for (const DensePart& part : schedule.parts) {
-      of_parts_.push_back(reserve(packed_size<N>(schedule.values[part.value].width, program.statements[part.matrix].width)));
+      of_parts_.push_back(reserve(packed_size<N>(schedule.values[part.value].width, program.statements[part.matrices[0].statement].width)));
     }
     storage_.resize(size + kAlignment);
     first_ = storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % kCacheLine / sizeof(N);
@@ -74,21 +74,24 @@ class Weights {
   }
 
   void pack(const Context& context, const Program& program, const DensePart& part, int64_t depth, N* to) {
-    const Statement& matrix = program.statements[part.matrix];
-    const bool is_transposed = matrix.kind() == StepKind::kTransposedMatrix;
-    std::vector<N> elements(depth * matrix.width);
-    for (int64_t line = 0; line < (is_transposed ? matrix.width : 1); ++line) {
-      read_elements(context.input(matrix.port),
-                    is_transposed ? line * matrix.depth + part.first_row : part.first_row * matrix.width,
-                    is_transposed ? depth : std::ssize(elements), &elements[line * depth]);
+    const int64_t width = program.statements[part.matrices[0].statement].width;
+    std::vector<N> sum(depth * width), line(std::max(depth, width));
+    for (const auto [statement, first] : part.matrices) {
+      const Statement& matrix = program.statements[statement];
+      const bool is_transposed = matrix.kind() == StepKind::kTransposedMatrix;
+      const auto [lines, length] = is_transposed ? std::pair(width, depth) : std::pair(depth, width);
+      for (int64_t i = 0; i < lines; ++i) {
+        const int64_t start = is_transposed ? i * matrix.depth + first : (first + i) * width;
+        read_elements(context.input(matrix.port), start, length, line.data());
+        for (int64_t j = 0; j < length; ++j) sum[is_transposed ? j * width + i : i * width + j] += line[j];
+      }
     }
     std::vector<N>& largest = largest_.emplace_back(depth);
     const auto element = [&](int64_t row, int64_t column) {
-      const N weight = elements[is_transposed ? column * depth + row : row * matrix.width + column];
-      largest[row] = std::max(largest[row], magnitude(weight));
-      return weight;
+      largest[row] = std::max(largest[row], magnitude(sum[row * width + column]));
+      return sum[row * width + column];
     };
-    pack_matrix(depth, matrix.width, element, to);
+    pack_matrix(depth, width, element, to);
   }
 
   std::vector<N> storage_;

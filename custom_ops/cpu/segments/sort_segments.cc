@@ -1,5 +1,6 @@
 #include <utility>
 
+#include "core/lazy.h"
 #include "cpu/kernels.h"
 #include "cpu/segments/sorting.h"
 
@@ -47,7 +48,19 @@ void write_buckets(Context& context, const Buckets& buckets, IndexArray indices)
   });
 }
 
+struct State final : NodeState {
+  bool has_constant_ids = false, has_constant_indices = false;
+  Lazy<std::vector<Key>> keys;
+};
+
 }  // namespace
+
+std::unique_ptr<NodeState> prepare_sort_segments(const NodeInfo& node) {
+  auto state = std::make_unique<State>();
+  state->has_constant_ids = node.is_constant(0) && node.is_constant(1);
+  state->has_constant_indices = node.is_constant(2);
+  return state;
+}
 
 void sort_segments(Context& context) {
   SegmentPlan plan = plan_sort_segments(context);
@@ -63,6 +76,14 @@ void sort_segments(Context& context) {
       is_flawless(context, count, [=](int64_t i) { return indices[i] >> kPositionBits; })) {
     plan.messages.indices = std::exchange(indices, {});
     plan.messages.rows = kMaxMessages;
+  }
+  const State& state = context.state<State>();
+  if (state.has_constant_ids && (state.has_constant_indices || !context.input(2))) {
+    const std::vector<Key>& keys = state.keys.get([&] {
+      const std::span<const Key> sorted = sort_messages(context, plan);
+      return std::vector(sorted.begin(), sorted.end());
+    });
+    return write_all(context, std::ssize(keys), indices, [&](int64_t i) { return keys[i]; });
   }
   if (plan.segments.negative_ids != NegativeIds::kDrop) {
     if (const std::optional<Buckets> buckets = first_of_two_passes(context, plan)) {

@@ -22,6 +22,7 @@ class Flow:
         steps: For those that a program can compute and hand on.
         recomputed: For those that are cheaper to compute for each reader than to store.
         needs: The values that each needs whole.
+        readers: For the steps that nothing needs whole, those that read their rows.
         refusals: Why no program can take a row-wise node.
     """
 
@@ -36,7 +37,7 @@ class Flow:
         self.needs = {term: list(self._needed_whole(term)) for term in terms}
         self.terms = self._live(terms)
         self.steps = {term: self.steps[term] for term in self.terms if term in self.steps}
-        readers = self._readers_by_rows()
+        self.readers = readers = self._readers_by_rows()
         self._stretch_rows(readers)
         self._choose_recomputed(readers)
 
@@ -71,7 +72,6 @@ class Flow:
         return [term for term in terms if term in live]
 
     def _readers_by_rows(self) -> dict[Term, list[Term]]:
-        """For the steps that nothing needs whole, not even in another shape."""
         whole, readers = set(self.outputs), defaultdict(list)
         for term in reversed(self.terms):
             if term in self.steps:

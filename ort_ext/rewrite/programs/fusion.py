@@ -13,7 +13,7 @@ from ort_ext.rewrite.analysis.terms import Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.programs.flow import Flow
 from ort_ext.rewrite.programs.partition import Partition
-from ort_ext.rewrite.programs.rows import row_width
+from ort_ext.rewrite.programs.rows import as_lookup, row_width
 from ort_ext.rewrite.programs.writer import Group, ProgramWriter
 from ort_ext.rewrite.report import Finding, label
 from ort_ext.schema import parse_program
@@ -84,11 +84,12 @@ class Fusion:
 
     def _pays(self, members: Sequence[Term]) -> bool:
         """Whether enough columns stay in the cache that would each have been stored."""
-        saved = {
-            x
-            for x in self._operands(members)
-            if self._flow.whole_for(x) is not None or (x in members and x not in self._stored)
-        }
+        operands = self._operands(members)
+        inside = {*members, *operands}
+        saved = {x for x in operands if as_lookup(x) or (x in members and x not in self._stored)}
+        # One that others recompute too would be stored only once for all.
+        recomputed = (x for x in operands if x in self._flow.recomputed)
+        saved |= {x for x in recomputed if inside.issuperset(self._flow.readers[x])}
         saved |= {x for term in members for x in self._steps[term].absorbs}
         # A Gemm writes its bias first, which is a pass of its own.
         saved |= {term for term in members if term.op == "Gemm" and term["C"]}

@@ -27,10 +27,19 @@ def sorting_rule(terms: Iterable[Term], target: Target) -> Rule | None:
             edges = reduction.ids, reduction.indices, reduction.weights, reduction.negative_ids
             count = _count(reduction) or reduction.count
             groups[term.value.graph, count, *edges].append(term)
-    paying = (group for group in groups.values() if sum(map(saving, group)) >= target.sorting_costs)
+    # The node sorts constant edges only once.
+    paying = (
+        group
+        for group in groups.values()
+        if sum(map(saving, group)) >= target.sorting_costs or _has_constant_edges(group[0])
+    )
     chosen = {term.value for group in paying for term in group}
     pattern = REDUCTION.where(lambda term, _: term.value in chosen)
     return Rule("Sort of edges that several reductions share", pattern, _sort) if chosen else None
+
+
+def _has_constant_edges(term: Term) -> bool:
+    return all(term[name].static for name in ("segment_ids", "indices", "weights")) and isinstance(term.dims[0], int)
 
 
 def _count(reduction: Reduction) -> tuple[Size, ...] | None:
