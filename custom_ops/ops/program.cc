@@ -41,11 +41,15 @@ std::vector<StepInfo> all_steps() {
       {"layer_norm", kLayerNorm, "vuu", {"epsilon"}},
       {"batch_norm", kBatchNorm, "vuuuu", {"epsilon"}},
       {"sum", kSum, "v", {"size"}},
+      {"max", kMax, "v", {"size"}},
       {"write", kWrite, "v"},
       {"segment_sum", kReduce, "vg", {}, -1, Reduction::kSum},
       {"segment_mean", kReduce, "vg", {}, -1, Reduction::kMean},
       {"segment_min", kReduce, "vg", {}, -1, Reduction::kMin},
       {"segment_max", kReduce, "vg", {}, -1, Reduction::kMax},
+      {"scatter_sum", kReduce, "vgt", {}, -1, Reduction::kSum},
+      {"scatter_min", kReduce, "vgt", {}, -1, Reduction::kMin},
+      {"scatter_max", kReduce, "vgt", {}, -1, Reduction::kMax},
       {"segment_softmax_sum", kSoftmaxSum, "vvg"},
   };
   int formula = 0;
@@ -199,7 +203,11 @@ class Parser {
       case kBatchNorm:
         for (size_t i = 1; i < s.operands.size(); ++i) require_width(i, width(0));
         return width(0);
+      case kReduce:
+        if (s.operands.size() > 2) require_width(2, width(0));
+        return width(0);
       case kSum:
+      case kMax:
         require_multiple(0, result = whole(s, 0, 1, width(0)));
         return width(0) / result;
       case kSoftmaxSum:

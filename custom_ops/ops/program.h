@@ -38,6 +38,7 @@ enum class StepKind {
   kLayerNorm,
   kBatchNorm,
   kSum,
+  kMax,
 
   // Each of these makes the node's next output.
   kWrite,
@@ -72,6 +73,8 @@ struct Statement {
   int port = -1;      // Its place among the node's inputs or outputs.
 
   StepKind kind() const { return step->kind; }
+  // The table that a reduction starts from, or -1.
+  int base() const { return kind() == StepKind::kReduce && operands.size() > 2 ? operands[2] : -1; }
 };
 
 struct Program {

@@ -121,6 +121,14 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
   plan.grouping.segments = {checked_segment_count(count.name, context.input(count.port).indices()[0]),
                             context.input(ids.port).indices(),
                             group.kind() == kGroup ? NegativeIds::kWrap : NegativeIds::kError};
+  for (const int index : program.outputs) {
+    if (program.statements[index].base() < 0) continue;
+    const Statement& base = program.statements[program.statements[index].base()];
+    const int64_t rows = rows_of(base, context.input(base.port));
+    if (rows != plan.grouping.segments.count) {
+      fail(base.name, " has ", rows, " rows, but ", count.name, " is ", plan.grouping.segments.count);
+    }
+  }
   return plan;
 }
 

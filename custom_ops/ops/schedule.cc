@@ -109,6 +109,8 @@ class Scheduler {
         return plain(Kind::kLayerNorm);
       case StepKind::kBatchNorm:
         return plain(Kind::kBatchNorm);
+      case StepKind::kMax:
+        return plain(Kind::kMax);
       case StepKind::kSum:
         return sum(index);
       default:
@@ -246,7 +248,7 @@ class Scheduler {
   // segment that has rows, which is never more often than for each row.
   bool reduce_before_layer(int messages, Instruction& sink) {
     int weights = -1;
-    if (is_inner(messages, "Mul") && is(sink.statement, "segment_sum")) {
+    if (is_inner(messages, "Mul") && !is(sink.statement, "segment_mean")) {
       const std::vector<int>& factors = at(messages).operands;
       const bool is_swapped = last_layer(factors[0]) < 0;
       weights = unrepeated(factors[!is_swapped]), messages = factors[is_swapped];
@@ -266,7 +268,7 @@ class Scheduler {
   void add_reduction(int index) {
     const Statement& s = at(index);
     const int first = s.operands[0];
-    const bool is_linear = is(index, "segment_sum") || is(index, "segment_mean");
+    const bool is_linear = s.step->reduction == Reduction::kSum || s.step->reduction == Reduction::kMean;
     const int64_t heads = s.kind() == StepKind::kSoftmaxSum ? at(first).width : 0;
     Instruction sink = {.kind = Kind::kReduce, .statement = index, .carried = schedule_.carried_size};
     if (heads > 0) {

@@ -41,6 +41,7 @@ struct Instruction {
     kLayerNorm,
     kBatchNorm,
     kSum,        // Of its operand, or of the product of two.
+    kMax,
     kSoftmax,    // Over each segment, as far as it has come.
     kWrite,
     kReduce,     // A second operand weights the first. A part multiplies the totals.

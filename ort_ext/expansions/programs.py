@@ -27,6 +27,14 @@ class _Group:
             return reduce_segments(self._segments, x, x.dtype, reduction, "zero")
         return self._ours("SegmentReduce", x, reduction=reduction)
 
+    def reduce_onto(self, base: Expr, x: Expr, reduction: str) -> Expr:
+        options = {"reduction": reduction, "negative_ids": self._negative_ids}
+        if not self._segments:
+            return op("ScatterReduce", base, self._ids, x, is_ours=True, **options)
+        result = EXPANSIONS["ScatterReduce"](base, self._ids, x, None, None, include_self=1, **options)
+        assert isinstance(result, Expr)
+        return result
+
     def softmax(self, scores: Expr) -> Expr:
         if not (segments := self._segments):
             return self._ours("SegmentSoftmax", scores)
@@ -87,6 +95,8 @@ def _evaluate(statement: Statement, operands: list[Any], widths: list[int], firs
     x: Any = operands[0] if operands else None
     if step.startswith("segment_") and step != "segment_softmax_sum":
         return operands[1].reduce(x, step.removeprefix("segment_"))
+    if step.startswith("scatter_"):
+        return operands[1].reduce_onto(operands[2], x, step.removeprefix("scatter_"))
     forms: dict[str, Callable[[], Any]] = {
         "number": lambda: first.body.constant(numbers[0], first.dtype).reshape([1, 1]),
         "group": lambda: _Group(x, operands[1], "wrap"),
@@ -99,6 +109,7 @@ def _evaluate(statement: Statement, operands: list[Any], widths: list[int], firs
         "layer_norm": lambda: _layer_norm(x, operands[1], operands[2], numbers[0]),
         "batch_norm": lambda: (x - operands[3]) * (operands[1] / op("Sqrt", operands[4] + numbers[0])) + operands[2],
         "sum": lambda: x.reshape([-1, width, int(numbers[0])]).reduce("Sum", 2, keepdims=False),
+        "max": lambda: x.reshape([-1, width, int(numbers[0])]).reduce("Max", 2, keepdims=False),
         "write": lambda: x,
         "segment_softmax_sum": lambda: operands[2].reduce(
             operands[1] * _repeat(operands[2].softmax(x), widths[0], width // widths[0]), "sum"
@@ -137,7 +148,9 @@ def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, 
 
     def with_every_row(at: int) -> Any:
         nonlocal row_count
-        if not isinstance(values[at], Expr) or sources.get(at) == everything:
+        if not isinstance(values[at], Expr) or statements[at].step == "table":
+            return values[at]
+        if sources.get(at) == everything:
             return values[at]
         for source in sorted(everything) if row_count is None else ():
             own = values[source].shape.slice([0], [1])

@@ -147,16 +147,17 @@ class Optimizer:
             self._target.runs_our_operators and passes.WORTH_FUSING & _count_operators(model).keys()
         )
         if is_fused:
-            stopped = []
+            stopped: list[Finding] = []
             if self._target.runs_programs:
                 settle(passes.ABSORB)
-                stopped = improve(passes.MAKE_PROGRAMS)[0].left
-            before = report.replaced.total()
-            last = settle(passes.FUSE)
-            # A bias that has left its Gemm may join the nodes after it.
-            if self._target.runs_programs and report.replaced.total() > before:
-                improve(passes.MAKE_PROGRAMS)
+            # A bias that FUSE takes out of a Gemm may join the nodes after it.
+            while True:
+                if self._target.runs_programs:
+                    stopped += settle(passes.MAKE_PROGRAMS).left
+                before = report.replaced.total()
                 last = settle(passes.FUSE)
+                if report.replaced.total() == before or not self._target.runs_programs:
+                    break
             if sort := sorting_rule(last.terms, self._target):
                 improve(passes.grouping(sort))
                 last = settle(passes.FUSE)

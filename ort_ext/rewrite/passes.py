@@ -14,6 +14,7 @@ from ort_ext.rewrite.rules import (
     faults,
     interactions,
     mends,
+    pointwise,
     scatters,
     sparsemax,
     streamline,
@@ -95,7 +96,8 @@ _ALGEBRA = (
 # 5. Fuse. The reductions first take over the lookups and weights before them. One step opens the
 # way for another, so passes 3 to 5 repeat together until nothing changes.
 _ABSORB = (*_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.absorb_gather)
-ABSORB = Pass("Fusing", _ABSORB, tidies=True)
+_POINTWISE = (pointwise.pointwise_conv, pointwise.step_before_transpose)
+ABSORB = Pass("Fusing", _ABSORB + _POINTWISE, tidies=True)
 
 # Connected row-wise nodes then become programs, where the target runs those.
 MAKE_PROGRAMS = Pass("Making programs", (), makes_programs=True)

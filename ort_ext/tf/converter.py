@@ -15,6 +15,7 @@ import tensorflow as tf
 from tf2onnx import constants, optimizer, shape_inference, tf_loader, tf_utils, tfonnx
 
 from ort_ext.rewrite import rewrite
+from ort_ext.rewrite.targets import TargetName
 from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
 from ort_ext.session import create_session
 from ort_ext.tf import handlers, sources
@@ -41,13 +42,14 @@ def convert(
     *,
     opset: int = DEFAULT_OPSET,
     signature_key: str | None = None,
+    target: TargetName = "cpu",
     **options: Any,
 ) -> onnx.ModelProto:
     """Converts a tf.function, a Keras model or a SavedModel to an optimized, portable model.
 
     A SavedModel is given loaded or by its folder, and `signature_key` picks one of its signatures.
-    `input_signature` may be omitted where the model has its own. `options`, such as
-    `inputs_as_nchw`, go to tf2onnx's `process_tf_graph`.
+    `input_signature` may be omitted where the model has its own. `target` is the optimizer's.
+    `options`, such as `inputs_as_nchw`, go to tf2onnx's `process_tf_graph`.
     """
     newest = max(constants.OPSET_TO_IR_VERSION)
     if not 13 <= opset <= newest:
@@ -62,7 +64,7 @@ def convert(
     model = ir.from_proto(_run_tf2onnx(source, concrete, opset, options))
     _restore_domain(model)
     _check_converted(model)
-    logger.info("%s", rewrite(model, mend=False))
+    logger.info("%s", rewrite(model, target=target, mend=False))
     proto = ir.to_proto(model)
     _check_loads(proto)
     if output_path is not None:

@@ -19,6 +19,7 @@ from torch.onnx.verification import verify_onnx_program
 
 from ort_ext.expansions import attach_functions, detach_functions
 from ort_ext.rewrite import rewrite
+from ort_ext.rewrite.targets import TargetName
 from ort_ext.session import create_session
 from ort_ext.torch import bags, layers, scatters  # noqa: F401  (they register translations)
 from ort_ext.torch.nodes import TRANSLATIONS
@@ -31,6 +32,8 @@ _OLDEST_TRACED_OPSET = 18
 class Program(torch.onnx.ONNXProgram):
     """An ONNXProgram that keeps our operators when optimized, and runs our kernels when called."""
 
+    target: TargetName = "cpu"
+
     def initialize_inference_session(self, initializer: Callable[..., Any] | None = None) -> None:
         super().initialize_inference_session(initializer or _create_session)
 
@@ -38,7 +41,7 @@ class Program(torch.onnx.ONNXProgram):
         # torch's optimizer inlines local functions, which would replace our nodes by their bodies.
         detach_functions(self.model)
         super().optimize()
-        rewrite(self.model, mend=False)
+        rewrite(self.model, target=self.target, mend=False)
 
 
 def export(
@@ -50,6 +53,7 @@ def export(
     dynamo: bool = True,
     opset_version: int | None = None,
     optimize: bool = True,
+    target: TargetName = "cpu",
     verify: bool = False,
     export_params: bool = True,
     keep_initializers_as_inputs: bool = False,
@@ -59,7 +63,7 @@ def export(
     """Exports as `torch.onnx.export` does, with its arguments, to a portable model.
 
     Scatters, embedding bags and the functions of this package become our operators; then, unless
-    `optimize` is false, the model goes through our optimizer.
+    `optimize` is false, the model goes through our optimizer, for `target`.
     """
     if not dynamo:
         warnings.warn(
@@ -81,8 +85,9 @@ def export(
         stock.model.opset_imports.setdefault("", _OLDEST_TRACED_OPSET)
         convert_version(stock.model, opset_version, fallback=True)
     program = Program(stock.model, stock.exported_program)
+    program.target = target
     if optimize:
-        logger.info("%s", rewrite(program.model, mend=False))
+        logger.info("%s", rewrite(program.model, target=target, mend=False))
     else:
         for note in attach_functions(program.model):
             logger.info("%s", note)

@@ -45,7 +45,7 @@ def test_layers(cpu, name):
     assert our_nodes(model)
     assert not any(node.op_type.startswith("ScatterE") for node in model.graph.node)
     if name.startswith("gat"):
-        assert our_nodes(model)["SegmentSoftmax"] == 1
+        assert not any(node.op_type == "Exp" for node in model.graph.node)
 
 
 @pytest.mark.parametrize("name", ["gin", "gat"])

@@ -25,7 +25,7 @@ def test_graph_network(script, cpu, capsys):
     accuracy, network = run_and_train_again(model, capsys)
     assert accuracy > 85
     exported = Exported(onnx.load("graph_network.onnx"), cpu)
-    assert "SegmentSoftmax" in our_nodes(exported.model)
+    assert b"segment_softmax_sum" in exported.model.graph.SerializeToString()
     inputs = model.make_graph(333)[:2]
     exported.check(inputs, {"logits": network(*inputs)}, atol=1e-3)
 
@@ -46,7 +46,7 @@ def test_recommender(script, cpu, capsys):
     assert hit_rate > 90
     exported = Exported(onnx.load("recommender.onnx"), cpu)
     assert our_nodes(exported.model) == dict.fromkeys(
-        ["EmbeddingBag", "BiasAdd", "Sparsemax", "InTopK"], 1
+        ["EmbeddingBag", "RowProgram", "Sparsemax", "InTopK"], 1
     )
 
     seen, offsets, chosen = (tensor.numpy() for tensor in model.make_users(50))

@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from onnx import helper, numpy_helper
@@ -66,6 +67,11 @@ def _reduce(kind, x, group):
     return result
 
 
+def _reduce_onto(kind, x, group, base):
+    combined = {"sum": np.add, "min": np.minimum, "max": np.maximum}[kind](base, _reduce(kind, x, group))
+    return np.where(np.isin(np.arange(len(base)), group[0])[:, None], combined, base)
+
+
 def _softmax_sum(scores, x, group):
     powers = np.exp(scores - _reduce("max", scores, group)[group[0]])
     weights = powers / _reduce("sum", powers, group)[group[0]]
@@ -95,10 +101,12 @@ OTHERS = {
     ),
     "batch_norm": _normalized,
     "sum": lambda x, size: x.reshape(len(x), x.shape[1] // size, size).sum(2),
+    "max": lambda x, size: x.reshape(len(x), x.shape[1] // size, size).max(2),
+    **{f"scatter_{kind}": partial(_reduce_onto, kind) for kind in ("sum", "min", "max")},
     "write": lambda x: x,
     "segment_softmax_sum": _softmax_sum,
     **{
-        f"segment_{kind}": lambda x, group, kind=kind: _reduce(kind, x, group)
+        f"segment_{kind}": partial(_reduce, kind)
         for kind in ("sum", "mean", "min", "max")
     },
 }
@@ -150,7 +158,7 @@ class Draft:
             exact = (ELEMENTWISE | OTHERS)[step](*(getattr(x, "exact", x) for x in arguments))
             exact = exact if isinstance(exact, tuple) else exact.astype(np.float64)
             named = self._add(step, [getattr(x, "name", x) for x in arguments], exact)
-            if step == "write" or step.startswith("segment_"):
+            if step == "write" or step.startswith(("segment_", "scatter_")):
                 self.lines[-1] = self.lines[-1].partition(" = ")[2]
                 rows = self._rows if step == "write" else len(exact)
                 self.expected.append(np.broadcast_to(exact, (rows, exact.shape[1])))
@@ -303,6 +311,9 @@ class RandomDraft(Draft):
         size = self._divisor(x.width)
         return self.Mul(self.sum(x, size), self.number(2.0 ** -(size.bit_length() // 2)))
 
+    def _max(self, x):
+        return self.max(x, self._divisor(x.width))
+
     def _output(self, x, group):
         step = self.draw.choice(["write", "write", "sum", "sum", "mean", "min", "max", "softmax"])
         if step == "write":
@@ -312,7 +323,10 @@ class RandomDraft(Draft):
             return self.segment_softmax_sum(scores, x, group)
         x = self._layer(x) if self.draw.random() < 0.4 else x
         x = self._binary(x, ["Mul"]) if self.draw.random() < 0.4 else x
+        if step != "mean" and self.draw.random() < 0.3:
+            base = self.given("table", self._normal(self.nodes, x.width))
+            return getattr(self, f"scatter_{step}")(x, group, base)
         return getattr(self, f"segment_{step}")(x, group)
 
     _MOVES = (_binary, _binary, _unary, _unary, _positive, _choice, _layer, _joined, _slice)
-    _MOVES += (_norm, _sum, _read)
+    _MOVES += (_norm, _sum, _max, _read)

@@ -170,6 +170,10 @@ def every_step():
     draft.write(draft.batch_norm(y, u, u, u, u, 0.5))
     for kind in ("sum", "mean", "min", "max"):
         getattr(draft, f"segment_{kind}")(x, group)
+    base = draft.given("table", normal(4, 4))
+    for kind in ("sum", "min", "max"):
+        getattr(draft, f"scatter_{kind}")(x, group, base)
+    draft.write(draft.max(y, 2))
     draft.segment_softmax_sum(draft.slice(y, 0, 2), x, group)
     return draft
 

@@ -40,7 +40,7 @@ CASES = {
     "batched GraphSAGE": (
         lambda: pyg.SAGEConv(8, 8),
         (floats(3, 11, 8), EDGES),
-        {"SegmentReduce": 2},
+        {"SegmentReduce": 2, "RowProgram": 1},
     ),
     "float16 GAT": (
         lambda: pyg.GATConv(8, 4, heads=2, add_self_loops=False).half(),
@@ -124,7 +124,7 @@ def test_dlrm_interaction(stacks, dynamo, tmp_path):
         module, example, path, input_names=list(feeds), dynamo=dynamo, verbose=False, **sizes
     )
     result, report = optimize_with_report(path)
-    assert report.operators == {"BiasAdd": 1, "PairwiseDot": 1}
+    assert report.operators == {"RowProgram": 1, "PairwiseDot": 1}
     assert (op_counts(result)["Concat"], op_counts(result)["Transpose"]) == (1, 0)
     expected = module(*map(torch.from_numpy, feeds.values())).detach().numpy()
     assert_close(our_session(result).run(None, feeds), [expected])

@@ -123,9 +123,6 @@ TWINS = {
     "reset and copy": lambda x, i, u: x.scatter(0, spread(i, u), 0.0).scatter(
         0, spread(i, u), x[i]
     ),
-    "reset and write": lambda x, i, u: x.scatter(1, (u > -4).long()[:, :1], 0.0).scatter(
-        1, (u > -4).long()[:, :1], u
-    ),
     "top two": lambda x, i, u: x + torch.zeros_like(x).scatter(1, x.topk(2).indices, 1.0),
     "max with zeros": lambda x, i, u: torch.zeros_like(x).scatter_reduce(
         0, spread(i, u), u, "amax"

@@ -116,6 +116,23 @@ def test_leading_batch_axis(batch):
     assert not {"MatMul", "LayerNormalization", "Gelu"} & op_counts(result).keys()
 
 
+def test_sum_into_a_base_stores_no_edge():
+    body = edge_layer("x", "y").replace("(y_zeros, y_index", "(x, y_index")
+    result, report = check(network(body), *samples())
+    assert report.operators == {"RowProgram": 1} and "scatter_sum" in programs(result)[0]
+
+
+def test_pointwise_convolutions_are_dense_layers():
+    body = edge_layer("x", "h") + """
+        batch = Unsqueeze(h, first)  t = Transpose<perm = [0, 2, 1]>(batch)  c = Conv(t, k, b)
+        n = BatchNormalization(c, b, b, b, variance)  r = Relu(n)  d = Conv(r, k)
+        y = Transpose<perm = [0, 2, 1]>(d)
+    """
+    more = {"first": [0], "k": weight(16, 16, 1), "variance": floats(16) ** 2 + 1}
+    result, _ = check(network(body, "float[1, N, 16] y", **more), *samples())
+    assert not {"Conv", "BatchNormalization", "MatMul"} & op_counts(result).keys()
+
+
 def test_replaced_weight_reaches_the_program():
     model, feeds = network(edge_layer("x", "y")), samples()[0]
     other = weight(32, 16, seed=5)
@@ -188,6 +205,11 @@ class RandomNetwork:
             f"Y_m = Greater({a}, {c})  Y = Where(Y_m, {a}, {c})",
             f"Y = Clip({a}, low)",
             f"Y = Softmax({a})",
+            f"Y = LogSoftmax({a})",
+            f"Y = PRelu({a}, b)",
+            f"Y_t = Tanh({a})  Y = Pow(Y_t, three)",
+            f"Y_s = ReduceMax({a}, second)  Y = Sub({c}, Y_s)",
+            f"Y_m = Less({a}, {c})  Y_f = Cast<to = 1>(Y_m)  Y_d = Sub({a}, {c})  Y = Mul(Y_f, Y_d)",
             f"""Y_h = Reshape({a}, heads)  Y_k = Reshape({c}, heads)  Y_s = ReduceSum(Y_h, third)
                 Y_t = Tanh(Y_s)  Y_p = Mul(Y_k, Y_t)  Y = Reshape(Y_p, flat)""",
         ]
@@ -196,7 +218,7 @@ class RandomNetwork:
 
     def model(self):
         outputs = ", ".join(f"float[?, 16] {name}" for name in sorted(self.outputs))
-        more = {"heads": [-1, 2, 8], "flat": [-1, 16], "third": [2], "low": -0.5}
+        more = {"heads": [-1, 2, 8], "flat": [-1, 16], "third": [2], "low": -0.5, "three": 3.0}
         return network("\n".join(["", *self.lines]), outputs, **more)
 
 

@@ -91,7 +91,9 @@ def test_only_weights_that_prefix_the_messages_are_absorbed(shape, absorbed):
         'g = Gather(x, j)  u = Mul(g, w)  y = ScatterND<reduction = "max">(x, i, u)',
     )
     w = floats(*(2 if size == "E" else int(size) for size in shape.split(", ")))
-    result, _ = check(model, {"x": floats(4, 2, 3), "j": ids(4, 2), "w": w, "i": ids(4, 2, 1)})
+    feeds = {"x": floats(4, 2, 3), "j": ids(4, 2), "w": w, "i": ids(4, 2, 1)}
+    check(model, feeds)
+    result, _ = check(model, feeds, target="cuda")
     assert ("Mul" not in op_counts(result)) == absorbed
 
 

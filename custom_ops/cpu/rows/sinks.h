@@ -93,6 +93,13 @@ class Sinks {
   }
 
  private:
+  template <class T>
+  static void combine_into(Reduction reduction, N* totals, const T* more, int64_t width) {
+    visit_reducer(reduction, [&]<class Reducer>(Reducer) HWY_ATTR {
+      for_each_vector<V>(width, [&](auto at) HWY_ATTR { at.store(Reducer::combine(at.load(totals), at.load(more)), totals); });
+    });
+  }
+
   // What one reduction keeps of a segment that goes on. Scheduler::add_reduction lays it out.
   struct Carried {
     int64_t width, heads;
@@ -103,12 +110,7 @@ class Sinks {
 
     void absorb(Reduction reduction, const Carried& other) const {
       if (heads > 0) RunSteps<N>::join(softmax, other.softmax, heads), rescale(), other.rescale();
-      visit_reducer(reduction, [&]<class Reducer>(Reducer) HWY_ATTR {
-        for (int64_t i = 0; i < width; ++i) {
-          using One = VectorOf<N, 1>;
-          totals[i] = Reducer::combine(One(totals[i]), One(other.totals[i])).lane0();
-        }
-      });
+      combine_into(reduction, totals, other.totals, width);
       *share += *other.share;
     }
   };
@@ -146,18 +148,24 @@ class Sinks {
         first + rows < task_.end ? segment_at(first + rows) == previous : task_.is_piece;
   }
 
+  int64_t offset_of(const Statement& output, int64_t segment) const {
+    return segment * output.width * size_of(job_.context.input(0).type);
+  }
   void* output_row(const Statement& output, int64_t segment) const {
-    const int64_t bytes = output.width * size_of(job_.context.input(0).type);
-    return offset_by(job_.outputs[output.port], segment * bytes);
+    return offset_by(job_.outputs[output.port], offset_of(output, segment));
+  }
+  const void* base_row(const Statement& output, int64_t segment) const {
+    return offset_by(job_.input(output.base()).data, offset_of(output, segment));
   }
 
-  // An empty segment is 0.
+  // An empty segment is its row of the base, or 0.
   void clear_up_to(int64_t segment) const {
     for (const int index : job_.program.outputs) {
       const Statement& output = job_.program.statements[index];
       if (output.kind() == StepKind::kWrite || segment <= unwritten_) continue;
-      std::fill(static_cast<std::byte*>(output_row(output, unwritten_)),
-                static_cast<std::byte*>(output_row(output, segment)), std::byte{0});
+      const int64_t bytes = offset_of(output, segment - unwritten_);
+      void* first = output_row(output, unwritten_);
+      output.base() < 0 ? std::memset(first, 0, bytes) : std::memmove(first, base_row(output, unwritten_), bytes);
     }
   }
 
@@ -174,7 +182,7 @@ class Sinks {
                        Prefetches& ahead) const {
     const Statement& output = output_of(instruction);
     const bool is_mean = reduction_of(instruction) == Reduction::kMean;
-    const bool is_direct = instruction.parts.empty() && !job_.is_widened();
+    const bool is_direct = instruction.parts.empty() && output.base() < 0 && !job_.is_widened();
     const int ended = runs_.ended();
     N *totals[kMaxTileRows], divisors[kMaxTileRows];
     for (int run = 0; run < ended; ++run) {
@@ -202,6 +210,14 @@ class Sinks {
         const V share(is_mean ? 1 : shares[run]);
         for_each_vector<V>(output.width, [&](auto at) HWY_ATTR {
           at.store(mul_add(at.load(bias), share, at.load(results)), results);
+        });
+      }
+      // The base comes last, or a large one would swallow small rows.
+      if (output.base() >= 0) {
+        FloatTypes::visit(job_.context.input(0).type, [&]<class T>(T) HWY_ATTR {
+          if constexpr (std::is_same_v<Compute<T>, N>) {
+            combine_into(reduction_of(instruction), results, static_cast<const T*>(base_row(output, runs_.segment[run])), output.width);
+          }
         });
       }
       store_elements(results, output.width, output_row(output, runs_.segment[run]));

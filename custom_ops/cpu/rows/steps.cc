@@ -238,6 +238,18 @@ void RowSteps<N>::sum(Operands operands, int64_t size, int rows, N* out, Prefetc
 }
 
 template <class N>
+void RowSteps<N>::max(Rows<N> x, int64_t size, int rows, N* out) {
+  using V = VectorOf<N>;
+  for (int r = 0; r < rows; ++r) {
+    for (const N *group = x.at[r], *end = group + x.width; group < end; group += size) {
+      V peak = Maximum::identity<V>();
+      for_each_vector<V>(size, [&](auto at) HWY_ATTR { peak = Maximum::combine(peak, at.load(group, peak)); });
+      *out++ = across_lanes<Maximum>(peak).lane0();
+    }
+  }
+}
+
+template <class N>
 void RowSteps<N>::layer_norm(Operands operands, N epsilon, int rows, N* out, Prefetches& ahead) {
   with_known_size<N>(operands[0].width, [&](auto width) {
     normalize_rows(operands[0].at, operands[1].at[0], operands[2].at[0], width, epsilon, rows, out, ahead.take());

@@ -21,6 +21,8 @@ struct RowSteps {
   // The sums of every `size` columns of one operand, or of the product of two.
   static void sum(Operands operands, int64_t size, int rows, N* out, Prefetches& ahead);
 
+  static void max(Rows<N> x, int64_t size, int rows, N* out);
+
   // The operands are x, the scale and the bias, and for a batch also its mean and variance.
   static void layer_norm(Operands operands, N epsilon, int rows, N* out, Prefetches& ahead);
   static void batch_norm(Operands operands, N epsilon, int rows, N* out);

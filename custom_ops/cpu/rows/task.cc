@@ -145,6 +145,8 @@ class Interpreter {
         return Steps::batch_norm(operands, static_cast<N>(number), rows_, out);
       case Kind::kSum:
         return Steps::sum(operands, static_cast<int64_t>(number), rows_, out, ahead_);
+      case Kind::kMax:
+        return Steps::max(operands[0], static_cast<int64_t>(number), rows_, out);
       case Kind::kSoftmax:
         return sinks.softmax(instruction, operands[0], out, ahead_);
       case Kind::kWrite:

@@ -45,9 +45,9 @@ bool suits_output(const SegmentPlan& plan, bool has_tables) {
   const int64_t rows = plan.segments.count, count = messages.count;
   const bool is_cached = rows * row_bytes <= kCacheBytes, is_thin = rows >= count;
   if (row_bytes > kWidestRowInOutput && !(is_cached && is_thin)) return false;
-  // Where rows are busier, the gain is that they are read in sequence or are too narrow to sort.
-  const bool is_streamed = !messages.indices && count * row_bytes >= kCacheBytes;
-  const bool gains = !has_tables && (row_bytes <= kCacheLine || (is_streamed && is_cached));
+  // Where rows are busier, the gain is that the messages are read in sequence, as tables read them.
+  const bool is_streamed = count * row_bytes >= kCacheBytes && is_cached;
+  const bool gains = !has_tables && !messages.indices && (row_bytes <= kCacheLine || is_streamed);
   // A long segment would hold up one thread, and its sum would drift.
   return (is_thin || gains) && estimate_longest_segment(plan, kMaxChain) <= kMaxChain;
 }

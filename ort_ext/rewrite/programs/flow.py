@@ -8,10 +8,19 @@ from collections.abc import Iterable, Iterator
 
 from ort_ext.expansions.inlining import subgraphs
 from ort_ext.rewrite.analysis.sizes import stretches_to
-from ort_ext.rewrite.analysis.terms import Term, UnprovedError
+from ort_ext.rewrite.analysis.terms import ABSENT, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor, is_read
 from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_width, unviewed
 from ort_ext.rewrite.programs.steps import RowStep, row_step
+from ort_ext.rewrite.rules.reduction import Reduction
+
+
+def _also_whole(term: Term) -> list[Term]:
+    """The inputs that a step needs whole even if it reads the same value by rows too."""
+    if reduction := Reduction.of(term):
+        return [reduction.base, reduction.data if reduction.indices else ABSENT]
+    takes_weights = term.op in ("BatchNormalization", "LayerNormalization", "MatMul")
+    return list(term.inputs[1:]) if takes_weights else [term["B"]] if term.op == "Gemm" else []
 
 
 class Flow:
@@ -56,8 +65,7 @@ class Flow:
             if value in self.nodes:
                 source = self._editor.terms[value]
                 is_by_rows = step and source in (*step.operands, *step.absorbs)
-                # A dense layer may take one value both as its rows and as its matrix.
-                if not is_by_rows or (term.op in ("Gemm", "MatMul") and source is term["B"]):
+                if not is_by_rows or source in _also_whole(term):
                     yield source
 
     def reads(self, term: Term) -> list[Term]:

@@ -161,9 +161,32 @@ def _gelu(term: Term, _: Target) -> RowStep | None:
 
 
 def _power(term: Term, _: Target) -> RowStep | None:
-    if term["Y"].fill != 2 or term["Y"].shape not in ((), (1,)):
+    exponent = term["Y"].fill
+    if exponent is None or exponent not in range(-8, 9) or not exponent or term["Y"].is_weight:
         return None
-    return _over(term, [term["X"]], lambda w, names: w.step("Mul", *names, *names))
+    if not term["Y"].broadcasts_into(term["X"]):
+        return None
+
+    def raised(w: ProgramWriter, x: str, times: int) -> str:
+        if times < 2:
+            return x if times == 1 else raised(w, w.step("Reciprocal", x), -times)
+        square = w.step("Mul", half := raised(w, x, times // 2), half)
+        return w.step("Mul", square, x) if times % 2 else square
+
+    return _over(term, [term["X"]], lambda w, names: raised(w, names[0], int(exponent)))
+
+
+def _prelu(term: Term, _: Target) -> RowStep | None:
+    def write(w: ProgramWriter, names: list[str]) -> str:
+        return w.step("Where", w.step("Less", names[0], w.step("number", 0)), w.step("Mul", *names), names[0])
+
+    return _over(term, term.inputs, write, cost=3)
+
+
+def _cast(term: Term, _: Target) -> RowStep | None:
+    """A mask that a program has made is 1 and 0 already."""
+    is_own_mask = term[0].dtype == DataType.BOOL and term[0].op in STEPS and term[0][0].dtype == DataType.FLOAT
+    return _over(term, term.inputs, lambda _, names: names[0], cost=0) if is_own_mask else None
 
 
 def _clip(term: Term, _: Target) -> RowStep | None:
@@ -301,16 +324,31 @@ def _sum(term: Term, _: Target) -> RowStep | None:
         x = w.value(source)
         if term.op == "ReduceL2":
             return w.step("Sqrt", w.step("sum", w.step("Mul", x, x), size))
-        total = w.step("sum", x, size)
-        return total if term.op == "ReduceSum" else w.step("Div", total, w.step("number", size))
+        total = w.step("max" if term.op == "ReduceMax" else "sum", x, size)
+        return w.step("Div", total, w.step("number", size)) if term.op == "ReduceMean" else total
 
     return _on_rows(term, [source], write, cost=size if isinstance(size, int) else 1)
+
+
+def _softmax(term: Term, _: Target) -> RowStep | None:
+    size = term.dims[-1]
+    if term.rank < 2 or term.axis(term.get("axis")) != term.rank - 1:
+        return None
+
+    def write(w: ProgramWriter) -> str:
+        x = w.value(term["input"])
+        powers = w.step("Exp", w.step("Sub", x, w.step("repeat", w.step("max", x, size), size)))
+        return w.step("Div", powers, w.step("repeat", w.step("sum", powers, size), size))
+
+    return _on_rows(term, term.inputs, write, _FUNCTION_COST)
 
 
 def _scores_of(weights: Term, reduction: Reduction) -> Term | None:
     """The scores, if `weights` is their softmax over the reduction's own segments."""
     softmax = unviewed(weights)
-    if softmax.op != "SegmentSoftmax" or reduction.kind != "sum" or not softmax["num_segments"]:
+    if softmax.op != "SegmentSoftmax" or not softmax["num_segments"]:
+        return None
+    if reduction.kind != "sum" or reduction.base:
         return None
     own = reduction.changed(
         ids=softmax["segment_ids"], count=softmax["num_segments"], negative_ids=softmax.get("negative_ids")
@@ -320,38 +358,40 @@ def _scores_of(weights: Term, reduction: Reduction) -> Term | None:
 
 def _reduce(term: Term, _: Target) -> RowStep | None:
     found = Reduction.of(term)
-    if not (found and found.count and found.ids.rank == 1 and found.empty == "zero"):
+    if not (found and (found.count or found.base) and found.ids.rank == 1):
         return None
-    if found.kind not in ("sum", "mean", "min", "max") or found.negative_ids == "drop":
+    name = f"{'scatter' if found.base else 'segment'}_{found.kind}"
+    if name not in STEPS or not found.include_self or found.empty != "zero" or found.negative_ids == "drop":
         return None
     if not all(row_width(x) and leading_axes(x) == 1 for x in (term, found.data, found.weights) if x):
         return None
     is_swapped = found.weights.shape == found.data.shape and not found.indices and _scores_of(found.data, found)
     r = found.changed(data=found.weights, weights=found.data) if is_swapped else found
     scores, width = _scores_of(r.weights, r), row_width(term) or 0
+    group = Group(r.ids, r.count or r.base.dims[0], r.negative_ids)
 
     def write(writer: ProgramWriter) -> str:
         messages = writer.lookup(r.data, r.indices) if r.indices else writer.value(r.data)
-        group = writer.group(Group(r.ids, r.count, r.negative_ids))
+        by = [writer.group(group), *([writer.table(r.base)] if r.base else [])]
         if scores:
-            return writer.output(term, "segment_softmax_sum", writer.value(scores), messages, group)
+            return writer.output(term, "segment_softmax_sum", writer.value(scores), messages, *by)
         if r.weights:
             weights, times = writer.value(r.weights), width // (row_width(r.weights) or 1)
             messages = writer.step("Mul", messages, writer.step("repeat", weights, times))
-        return writer.output(term, f"segment_{r.kind}", messages, group)
+        return writer.output(term, name, messages, *by)
 
     operands = [x for x in (None if r.indices else r.data, scores or r.weights) if x]
     # The operator demands as many messages as ids, so either length stands for both.
     rows = r.ids.dims[0]
     if operands and (not r.indices or stretches_to(rows, operands[0].dims[0])):
         rows = operands[0].dims[0]
-    group = Group(r.ids, r.count, r.negative_ids)
     return RowStep(rows, operands, write, group, [r.weights] if scores else [])
 
 
 _TRANSLATIONS: dict[str, Callable[[Term, Target], RowStep | None]] = {
     "BatchNormalization": _batch_norm,
     "BiasAdd": _bias_add,
+    "Cast": _cast,
     "Clip": _clip,
     "Concat": _concat,
     "Expand": _expand,
@@ -360,11 +400,15 @@ _TRANSLATIONS: dict[str, Callable[[Term, Target], RowStep | None]] = {
     "Gemm": _dense,
     "LayerNormalization": _layer_norm,
     "MatMul": _dense,
+    "PRelu": _prelu,
     "Pow": _power,
     "ReduceL2": _sum,
+    "ReduceMax": _sum,
     "ReduceMean": _sum,
     "ReduceSum": _sum,
+    "ScatterReduce": _reduce,
     "SegmentReduce": _reduce,
     "Slice": _slice,
+    "Softmax": _softmax,
     "Split": _split,
 }

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from onnx_ir import DataType
 
 from ort_ext import lowering
-from ort_ext.rewrite.analysis.sizes import product
+from ort_ext.rewrite.analysis.sizes import Size, product
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_count, row_width, unviewed
@@ -20,13 +20,20 @@ class Group:
     """What a reduction groups its rows by."""
 
     ids: Term
-    count: Term
+    count: Term | Size
     negative_ids: str
 
     @property
     def key(self) -> object:
         """Equal for groups that are the same, however each came by its count."""
-        return self.ids, self.count.elements or self.count, self.negative_ids
+        return self.ids, self.size, self.negative_ids
+
+    @property
+    def size(self) -> Term | Size:
+        return self.count.elements[0] if isinstance(self.count, Term) and self.count.elements else self.count
+
+    def count_term(self, editor: Editor) -> Term:
+        return self.count if isinstance(self.count, Term) else editor.sizes([self.count])
 
 
 class ProgramWriter:
@@ -92,9 +99,11 @@ class ProgramWriter:
         return self.lookup(table, ids)
 
     def lookup(self, table: Term, ids: Term) -> str:
-        rows = self.input(unviewed(table), "table", row_width(table))
         self._lookups.append((table, ids))
-        return self.step("lookup", rows, self.input(ids, "ids"))
+        return self.step("lookup", self.table(table), self.input(ids, "ids"))
+
+    def table(self, term: Term) -> str:
+        return self.input(unviewed(term), "table", row_width(term))
 
     def vector(self, term: Term) -> str:
         return self.input(self._as_floats(term), "vector", product(term.dims))
@@ -109,7 +118,7 @@ class ProgramWriter:
         if self._group is None:
             self._group = group
             step = "group" if group.negative_ids == "wrap" else "unsigned_group"
-            ids, count = self.input(group.ids, "ids"), self.input(group.count, "count")
+            ids, count = self.input(group.ids, "ids"), self.input(group.count_term(self._editor), "count")
             self._names["group"] = self.step(step, ids, count)
         return self._names["group"]
 
@@ -131,12 +140,12 @@ class ProgramWriter:
             return
         # The sort wraps a negative id by the number of segments, and a lookup by its table's rows.
         tables = (table for table, ids in self._lookups if ids is group.ids)
-        if any((row_count(table),) != group.count.elements for table in tables):
+        if any(row_count(table) != group.size for table in tables):
             return
         others = [(name, term, step) for name, term, step in inputs if term is not group.ids]
         carried = others[0][1] if [step for _, _, step in others] == ["ids"] else ABSENT
         ids, order = editor.ours_with_outputs(
-            "SortSegments", group.ids, group.count, carried, negative_ids=group.negative_ids
+            "SortSegments", group.ids, group.count_term(editor), carried, negative_ids=group.negative_ids
         )
         self._inputs[self.input(group.ids, "ids")] = ids, "ids", ()
         for name, term, step in others:
