@@ -228,7 +228,10 @@ class DirectedBonds(nn.Module):
 
     def __init__(self, width: int = 300) -> None:
         super().__init__()
-        self.start, self.step = nn.Linear(86, width, bias=False), nn.Linear(width, width, bias=False)
+        self.start, self.step = (
+            nn.Linear(86, width, bias=False),
+            nn.Linear(width, width, bias=False),
+        )
         self.finish, self.head = nn.Linear(72 + width, width), mlp(width, width, 1)
 
     @staticmethod

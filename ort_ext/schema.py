@@ -112,7 +112,9 @@ def parse_program(program: str) -> list[Statement]:
     except RuntimeError as error:
         raise ValueError(str(error).removeprefix("ort-ext: ")) from None
     return [
-        Statement(**entry | {"numbers": tuple(np.array(entry["numbers"], np.int64).view(float).tolist())})
+        Statement(
+            **entry | {"numbers": tuple(np.array(entry["numbers"], np.int64).view(float).tolist())}
+        )
         for entry in entries
     ]
 

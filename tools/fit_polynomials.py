@@ -8,7 +8,9 @@ Function = Callable[[mp.mpf], mp.mpf]
 NODES = 60
 
 
-def fit(name: str, function: Function, ends: list[float], weight: float | Function, *terms: int) -> None:
+def fit(
+    name: str, function: Function, ends: list[float], weight: float | Function, *terms: int
+) -> None:
     """Least squares at Chebyshev nodes, which is within a bit of the best fit.
 
     An error at x reaches the formula's result times weight(x), or abs(x) ** weight. `terms`

@@ -25,7 +25,9 @@ struct NodeInfo {
   std::vector<bool> constant_inputs;
 
   // Whether the input is an initializer that no run can override.
-  bool is_constant(size_t input) const { return input < constant_inputs.size() && constant_inputs[input]; }
+  bool is_constant(size_t input) const {
+    return input < constant_inputs.size() && constant_inputs[input];
+  }
 };
 
 // One run of one node. There is an input for each in the schema, and its type has been checked.
@@ -83,7 +85,8 @@ class Context {
   virtual void* stream() = 0;
 
  protected:
-  Context(std::vector<Tensor> inputs, const Attributes& attributes, const NodeState* state = nullptr)
+  Context(std::vector<Tensor> inputs, const Attributes& attributes,
+          const NodeState* state = nullptr)
       : inputs_(std::move(inputs)), attributes_(attributes), state_(state) {}
   ~Context() = default;
 

@@ -12,7 +12,8 @@ inline constexpr int64_t kNearCacheBytes = 256 << 10, kCacheBytes = 16 << 20;
 // Rows that are visited at random share the cache with all else, and so get only half of it.
 inline bool outgrows_cache_at_random(int64_t bytes) { return bytes > kCacheBytes / 2; }
 
-// Less work than this is not worth waking a thread: elements that are reduced, or ids that are read.
+// Less work than this is not worth waking a thread: elements that are reduced, or ids that are
+// read.
 inline constexpr int64_t kTaskElements = 32 << 10, kTaskIds = 16 << 10;
 // Enough for a server with 64 cores.
 inline constexpr int64_t kMaxRunTasks = 128, kMaxTables = 64, kMaxProgramTasks = 256;

@@ -80,22 +80,23 @@ ORT_EXT_INLINE V cosine(V x) {
   STEP(Lisht,          1, "",      Lisht{}.value(x))
 // clang-format on
 
-#define ORT_EXT_DEFINE_STEP(Name, operands, attribute, formula)                              \
-  struct Name##Step {                                                                        \
-    static constexpr const char *kName = #Name, *kAttribute = attribute;                     \
-    static constexpr int kOperands = operands;                                               \
-    float alpha = 0;                                                                         \
-    template <class V>                                                                       \
-    ORT_EXT_INLINE V operator()(V x, [[maybe_unused]] V y, [[maybe_unused]] V z) const {     \
-      return formula;                                                                        \
-    }                                                                                        \
+#define ORT_EXT_DEFINE_STEP(Name, operands, attribute, formula)                          \
+  struct Name##Step {                                                                    \
+    static constexpr const char *kName = #Name, *kAttribute = attribute;                 \
+    static constexpr int kOperands = operands;                                           \
+    float alpha = 0;                                                                     \
+    template <class V>                                                                   \
+    ORT_EXT_INLINE V operator()(V x, [[maybe_unused]] V y, [[maybe_unused]] V z) const { \
+      return formula;                                                                    \
+    }                                                                                    \
   };
 ORT_EXT_FOR_EACH_STEP(ORT_EXT_DEFINE_STEP)
 #undef ORT_EXT_DEFINE_STEP
 
 // These cost so little that they share the pass of an Add before them.
 template <class Step>
-inline constexpr bool kCanFollowAdd = std::is_same_v<Step, ReluStep> || std::is_same_v<Step, LeakyReluStep>;
+inline constexpr bool kCanFollowAdd =
+    std::is_same_v<Step, ReluStep> || std::is_same_v<Step, LeakyReluStep>;
 
 // Calls visit(Step{}) for each, in the table's order.
 template <class Visit>

@@ -81,17 +81,23 @@ bool is_name(std::string_view text) {
          std::ranges::all_of(text, [&](char c) { return is_letter(c) || (c >= '0' && c <= '9'); });
 }
 
-std::string quoted(std::string_view text) { return concat("'", printable(text.substr(0, 40)), "'"); }
+std::string quoted(std::string_view text) {
+  return concat("'", printable(text.substr(0, 40)), "'");
+}
 
 // The letter of StepInfo::operands that a statement's result stands for.
 char letter_of(StepKind kind) {
   if (kind == kMatrix || kind == kTransposedMatrix) return 'm';
   if (kind == kGroup || kind == kUnsignedGroup) return 'g';
-  return kind == kTable ? 't' : kind == kIds ? 'i' : kind == kCount ? 'c' : kind == kVector ? 'u' : 'v';
+  return kind == kTable    ? 't'
+         : kind == kIds    ? 'i'
+         : kind == kCount  ? 'c'
+         : kind == kVector ? 'u'
+                           : 'v';
 }
 
 std::string_view meaning_of(char letter) {
-  constexpr std::string_view kMeanings[] = {"a value", "a table", "ids",    "a count",
+  constexpr std::string_view kMeanings[] = {"a value",  "a table",  "ids",    "a count",
                                             "a matrix", "a vector", "a group"};
   return kMeanings[std::string_view("vticmug").find(letter)];
 }
@@ -123,7 +129,8 @@ class Parser {
     }
     s.step = &*found;
     if (is_named == s.step->makes_output()) {
-      fail(step, is_named ? " makes an output, which takes no name" : " needs a name for its result");
+      fail(step,
+           is_named ? " makes an output, which takes no name" : " needs a name for its result");
     }
     read_arguments(trimmed(line), s);
     s.width = width_of(s);
@@ -148,13 +155,16 @@ class Parser {
       if (found == names_.end()) fail("no earlier line defines ", quoted(arguments[i]));
       const char letter = letter_of(program.statements[found->second].kind());
       if (letter != letters[i] && !(letter == 'u' && letters[i] == 'v')) {
-        fail(quoted(arguments[i]), " is ", meaning_of(letter), ", but must be ", meaning_of(letters[i]));
+        fail(quoted(arguments[i]), " is ", meaning_of(letter), ", but must be ",
+             meaning_of(letters[i]));
       }
       s.operands.push_back(found->second);
     }
     for (const std::string_view given : std::span(arguments).subspan(letters.size())) {
-      const auto [end, error] = std::from_chars(given.data(), given.data() + given.size(), s.numbers.emplace_back());
-      if (error != std::errc() || end != given.data() + given.size()) fail(quoted(given), " is not a number");
+      const auto [end, error] =
+          std::from_chars(given.data(), given.data() + given.size(), s.numbers.emplace_back());
+      if (error != std::errc() || end != given.data() + given.size())
+        fail(quoted(given), " is not a number");
     }
   }
 
@@ -162,11 +172,13 @@ class Parser {
     const auto width = [&](size_t i) { return program.operand(s, i).width; };
     const auto require_width = [&](size_t i, int64_t wanted) {
       if (width(i) == wanted) return;
-      fail(quoted(program.operand(s, i).name), " has ", width(i), " columns, but must have ", wanted);
+      fail(quoted(program.operand(s, i).name), " has ", width(i), " columns, but must have ",
+           wanted);
     };
     const auto require_multiple = [&](size_t i, int64_t divisor) {
       if (width(i) % divisor == 0) return;
-      fail(quoted(program.operand(s, i).name), " has ", width(i), " columns, but must have a multiple of ", divisor);
+      fail(quoted(program.operand(s, i).name), " has ", width(i),
+           " columns, but must have a multiple of ", divisor);
     };
     int64_t result = 0;
     switch (s.kind()) {
@@ -221,7 +233,8 @@ class Parser {
   void add(Statement s, bool is_named) {
     const int index = static_cast<int>(program.statements.size());
     if (is_named && !is_name(s.name)) fail(quoted(s.name), " is not a name");
-    if (is_named && !names_.emplace(s.name, index).second) fail(quoted(s.name), " is defined twice");
+    if (is_named && !names_.emplace(s.name, index).second)
+      fail(quoted(s.name), " is defined twice");
     if (letter_of(s.kind()) == 'g' && std::exchange(program.group, index) >= 0) {
       fail("a program may have only one group");
     }
@@ -260,7 +273,8 @@ Program parse_program(std::string_view text) {
   const Program& program = parser.program;
   const auto kind_of = [&](int index) { return program.statements[index].kind(); };
   if (program.outputs.empty()) fail("program makes no output");
-  if (std::ranges::none_of(program.inputs, [&](int i) { return kind_of(i) == kRows || kind_of(i) == kIds; })) {
+  if (std::ranges::none_of(program.inputs,
+                           [&](int i) { return kind_of(i) == kRows || kind_of(i) == kIds; })) {
     fail("program takes neither rows nor ids, so it has no number of rows");
   }
   if (kind_of(program.inputs[0]) == kIds || kind_of(program.inputs[0]) == kCount) {

@@ -82,7 +82,9 @@ struct Program {
   std::vector<int> inputs, outputs;  // Statements.
   int group = -1;
 
-  const Statement& operand(const Statement& of, size_t i) const { return statements[of.operands[i]]; }
+  const Statement& operand(const Statement& of, size_t i) const {
+    return statements[of.operands[i]];
+  }
 };
 
 // Throws an error that names the line.

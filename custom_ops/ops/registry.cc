@@ -20,8 +20,8 @@ const std::vector<Schema>& schemas() {
       for (Schema& schema : family()) all.push_back(std::move(schema));
     }
     all.insert(all.end(),
-               {row_program_schema(), bias_add_schema(), pairwise_dot_schema(), in_top_k_schema(), quantized_add_schema(),
-                dense_update_schema(), group_by_window_schema()});
+               {row_program_schema(), bias_add_schema(), pairwise_dot_schema(), in_top_k_schema(),
+                quantized_add_schema(), dense_update_schema(), group_by_window_schema()});
     return all;
   }();
   return all;

@@ -5,7 +5,9 @@ namespace {
 
 using enum StepKind;
 
-bool has_a_row_each(const Statement& input) { return input.kind() == kRows || input.kind() == kIds; }
+bool has_a_row_each(const Statement& input) {
+  return input.kind() == kRows || input.kind() == kIds;
+}
 
 // The fewest axes, from one on, after which the rest make a row of `width`; 0 if no number does.
 size_t leading_axes(const Shape& shape, int64_t width) {
@@ -53,7 +55,8 @@ void check_input(const Statement& statement, const Tensor& tensor, DType own_typ
     if (!fits) fail(statement.name, " has shape ", tensor.shape, ", but must have ", wanted...);
   };
   if (kind == kRows || kind == kTable) {
-    require(leading_axes(tensor.shape, statement.width) > 0, "rows of ", statement.width, " elements");
+    require(leading_axes(tensor.shape, statement.width) > 0, "rows of ", statement.width,
+            " elements");
   } else if (kind == kMatrix || kind == kTransposedMatrix) {
     const Shape wanted(statement.numbers.begin(), statement.numbers.end());
     require(tensor.shape == wanted, "shape ", wanted);
@@ -79,8 +82,9 @@ Schema row_program_schema() {
   for (DType code : IndexTypes::codes()) any.push_back(code);
   return {
       .name = "RowProgram",
-      .doc = "Runs a short program over rows, such as a graph's edges, and stores only its outputs. "
-             "The program names the inputs and the outputs, in order.",
+      .doc =
+          "Runs a short program over rows, such as a graph's edges, and stores only its outputs. "
+          "The program names the inputs and the outputs, in order.",
       .types = FloatTypes::codes(),
       .inputs = {{"first"}, {.name = "others", .types = any, .optional = true, .variadic = true}},
       .outputs = {{.name = "outputs", .variadic = true}},
@@ -92,8 +96,8 @@ Schema row_program_schema() {
 RowPlan plan_row_program(const Context& context, const Program& program) {
   const auto given = std::ranges::count_if(context.inputs(), [](const Tensor& x) { return !!x; });
   if (given != std::ssize(program.inputs) || context.output_count() != program.outputs.size()) {
-    fail("the node has ", given, " inputs and ", context.output_count(), " outputs, but its program has ",
-         program.inputs.size(), " and ", program.outputs.size());
+    fail("the node has ", given, " inputs and ", context.output_count(),
+         " outputs, but its program has ", program.inputs.size(), " and ", program.outputs.size());
   }
   RowPlan plan = {1, {}};
   const Statement* longest = nullptr;
@@ -104,7 +108,8 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
     const int64_t rows = rows_of(statement, tensor);
     if (!has_a_row_each(statement) || rows == 1) continue;
     if (longest && rows != plan.rows) {
-      fail(statement.name, " has ", rows, " rows, but must have 1, or ", plan.rows, " like ", longest->name);
+      fail(statement.name, " has ", rows, " rows, but must have 1, or ", plan.rows, " like ",
+           longest->name);
     }
     plan.rows = rows, longest = &statement;
   }
@@ -117,16 +122,19 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
   }
   require_sortable(context.input(ids.port));
   plan.grouping.type = context.input(0).type;
-  plan.grouping.messages = {.count = plan.rows, .data = nullptr, .rows = plan.rows, .width = 1, .indices = {}};
-  plan.grouping.segments = {checked_segment_count(count.name, context.input(count.port).indices()[0]),
-                            context.input(ids.port).indices(),
-                            group.kind() == kGroup ? NegativeIds::kWrap : NegativeIds::kError};
+  plan.grouping.messages = {
+      .count = plan.rows, .data = nullptr, .rows = plan.rows, .width = 1, .indices = {}};
+  plan.grouping.segments = {
+      checked_segment_count(count.name, context.input(count.port).indices()[0]),
+      context.input(ids.port).indices(),
+      group.kind() == kGroup ? NegativeIds::kWrap : NegativeIds::kError};
   for (const int index : program.outputs) {
     if (program.statements[index].base() < 0) continue;
     const Statement& base = program.statements[program.statements[index].base()];
     const int64_t rows = rows_of(base, context.input(base.port));
     if (rows != plan.grouping.segments.count) {
-      fail(base.name, " has ", rows, " rows, but ", count.name, " is ", plan.grouping.segments.count);
+      fail(base.name, " has ", rows, " rows, but ", count.name, " is ",
+           plan.grouping.segments.count);
     }
   }
   return plan;
@@ -136,7 +144,8 @@ void fail_on_bad_id(const Context& context, const Program& program, const RowPla
   for (const Statement& s : program.statements) {
     if (s.kind() == kLookup) {
       const int64_t rows = rows_of(s, context.input(program.operand(s, 0).port));
-      fail_if_outside(program.operand(s, 1), context.input(program.operand(s, 1).port), -rows, rows);
+      fail_if_outside(program.operand(s, 1), context.input(program.operand(s, 1).port), -rows,
+                      rows);
     } else if (s.kind() == kGroup || s.kind() == kUnsignedGroup) {
       const int64_t count = plan.grouping.segments.count;
       fail_if_outside(program.operand(s, 0), context.input(program.operand(s, 0).port),

@@ -1,4 +1,5 @@
-// RowProgram: runs a short program over rows, a tile at a time, so that only its outputs are stored.
+// RowProgram: runs a short program over rows, a tile at a time, so that only its outputs are
+// stored.
 #pragma once
 
 #include "ops/program.h"
@@ -26,6 +27,7 @@ inline int64_t rows_of(const Statement& statement, const Tensor& tensor) {
 RowPlan plan_row_program(const Context& context, const Program& program);
 
 // Kernels only notice that some id is bad. This finds the first and throws.
-[[noreturn]] void fail_on_bad_id(const Context& context, const Program& program, const RowPlan& plan);
+[[noreturn]] void fail_on_bad_id(const Context& context, const Program& program,
+                                 const RowPlan& plan);
 
 }  // namespace ort_ext

@@ -12,7 +12,10 @@ using Kind = Instruction::Kind;
 class Scheduler {
  public:
   Scheduler(const Program& program, int lanes, bool copies_inputs)
-      : program_(program), lanes_(lanes), copies_inputs_(copies_inputs), uses_(program.statements.size()) {
+      : program_(program),
+        lanes_(lanes),
+        copies_inputs_(copies_inputs),
+        uses_(program.statements.size()) {
     for (const Statement& statement : program.statements) {
       for (const int operand : statement.operands) ++uses_[operand];
     }
@@ -51,7 +54,8 @@ class Scheduler {
   }
 
   int depth_of(int index) {
-    for (const int operand : at(index).operands) depths_[index] = std::max(depths_[index], depths_[operand] + 1);
+    for (const int operand : at(index).operands)
+      depths_[index] = std::max(depths_[index], depths_[operand] + 1);
     return depths_[index];
   }
 
@@ -66,7 +70,8 @@ class Scheduler {
 
   // With each column repeated, to fill `width`.
   int value(int index, int64_t width) {
-    if (const auto found = values_.find({index, width}); found != values_.end()) return found->second;
+    if (const auto found = values_.find({index, width}); found != values_.end())
+      return found->second;
     int result = 0;
     if (is_constant(index)) {
       result = static_cast<int>(schedule_.values.size());
@@ -83,7 +88,8 @@ class Scheduler {
 
   int repeated(int index, int narrow, int64_t width) {
     const int64_t times = width / schedule_.values[narrow].width;
-    return emit({.kind = Kind::kRepeat, .statement = index, .operands = {narrow}, .repeat = times}, width);
+    return emit({.kind = Kind::kRepeat, .statement = index, .operands = {narrow}, .repeat = times},
+                width);
   }
 
   int compute(int index) {
@@ -149,14 +155,17 @@ class Scheduler {
     std::vector<int> operands = s.operands;
     const auto is_broadcast = [&](int operand) {
       const int source = unrepeated(operand);
-      return operands.size() == 2 && !is_constant(source) && can_broadcast(at(source).width, s.width);
+      return operands.size() == 2 && !is_constant(source) &&
+             can_broadcast(at(source).width, s.width);
     };
-    if ((is(index, "Add") || is(index, "Mul")) && is_broadcast(operands[0])) std::swap(operands[0], operands[1]);
+    if ((is(index, "Add") || is(index, "Mul")) && is_broadcast(operands[0]))
+      std::swap(operands[0], operands[1]);
     Pair pair;
     for (size_t i = 0; i < operands.size(); ++i) {
       const bool stays_narrow = i == 1 && is_broadcast(operands[i]);
       if (stays_narrow) pair.repeat = s.width / at(unrepeated(operands[i])).width;
-      pair.values.push_back(stays_narrow ? value(unrepeated(operands[i])) : value(operands[i], s.width));
+      pair.values.push_back(stays_narrow ? value(unrepeated(operands[i]))
+                                         : value(operands[i], s.width));
     }
     return pair;
   }
@@ -164,15 +173,22 @@ class Scheduler {
   int elementwise(int index) {
     const Statement& s = at(index);
     const int first = s.operands[0];
-    const bool adds_first = s.step->can_follow_add && is_inner(first, "Add") && !ends_a_layer(first);
+    const bool adds_first =
+        s.step->can_follow_add && is_inner(first, "Add") && !ends_a_layer(first);
     const auto [values, repeat] = operands_of(adds_first ? first : index);
-    return emit({.kind = Kind::kElementwise, .statement = index, .operands = values, .repeat = repeat,
-                 .formula = s.step->formula, .adds_first = adds_first}, s.width);
+    return emit({.kind = Kind::kElementwise,
+                 .statement = index,
+                 .operands = values,
+                 .repeat = repeat,
+                 .formula = s.step->formula,
+                 .adds_first = adds_first},
+                s.width);
   }
 
   // Whether `index` is a dense layer or a sum with one, whose one reader may do its work too.
   bool is_inner_layer(int index, int64_t width) const {
-    return at(index).width == width && (is_inner(index, "dense") || (is_inner(index, "Add") && ends_a_layer(index)));
+    return at(index).width == width &&
+           (is_inner(index, "dense") || (is_inner(index, "Add") && ends_a_layer(index)));
   }
 
   bool ends_a_layer(int index) const {
@@ -201,7 +217,8 @@ class Scheduler {
   void add_products(int input, int matrix, Instruction& layer) {
     int64_t first_row = 0;
     for (const int piece : is(input, "concat") ? at(input).operands : std::vector{input}) {
-      const DensePart part = part_for(piece, {matrix, std::exchange(first_row, first_row + at(piece).width)});
+      const DensePart part =
+          part_for(piece, {matrix, std::exchange(first_row, first_row + at(piece).width)});
       const auto is_same = [&](int other) { return schedule_.parts[other].value == part.value; };
       if (const auto same = std::ranges::find_if(layer.parts, is_same); same != layer.parts.end()) {
         schedule_.parts[*same].matrices.push_back(part.matrices[0]);
@@ -215,7 +232,9 @@ class Scheduler {
   DensePart part_for(int piece, MatrixRows matrix) {
     DensePart part = {value(piece), {matrix}};
     const std::vector<int> lookups = is(piece, "Sub") ? at(piece).operands : std::vector{piece};
-    const auto is_in_table = [&](int i) { return is(i, "lookup") && at(i).operands[0] == at(lookups[0]).operands[0]; };
+    const auto is_in_table = [&](int i) {
+      return is(i, "lookup") && at(i).operands[0] == at(lookups[0]).operands[0];
+    };
     if (std::ranges::all_of(lookups, is_in_table)) {
       part.table = at(lookups[0]).operands[0], part.ids = at(lookups[0]).operands[1];
       if (lookups.size() == 2) part.minus_ids = at(lookups[1]).operands[1];
@@ -233,7 +252,8 @@ class Scheduler {
     if (s.kind() != StepKind::kWrite) return add_reduction(index);
     const int rows = value(s.operands[0]);
     schedule_.values[rows].output = s.port;
-    schedule_.instructions.push_back({.kind = Kind::kWrite, .statement = index, .operands = {rows}});
+    schedule_.instructions.push_back(
+        {.kind = Kind::kWrite, .statement = index, .operands = {rows}});
   }
 
   // The dense layer that `index` is, or adds a bias to, if nothing else needs either.
@@ -268,17 +288,24 @@ class Scheduler {
   void add_reduction(int index) {
     const Statement& s = at(index);
     const int first = s.operands[0];
-    const bool is_linear = s.step->reduction == Reduction::kSum || s.step->reduction == Reduction::kMean;
+    const bool is_linear =
+        s.step->reduction == Reduction::kSum || s.step->reduction == Reduction::kMean;
     const int64_t heads = s.kind() == StepKind::kSoftmaxSum ? at(first).width : 0;
-    Instruction sink = {.kind = Kind::kReduce, .statement = index, .carried = schedule_.carried_size};
+    Instruction sink = {
+        .kind = Kind::kReduce, .statement = index, .carried = schedule_.carried_size};
     if (heads > 0) {
       const int scores = value(first), values = value(s.operands[1]);
-      const int weights = emit({.kind = Kind::kSoftmax, .statement = index, .operands = {scores},
-                                .carried = sink.carried + s.width + 1, .spare = spare(heads)}, heads);
+      const int weights = emit({.kind = Kind::kSoftmax,
+                                .statement = index,
+                                .operands = {scores},
+                                .carried = sink.carried + s.width + 1,
+                                .spare = spare(heads)},
+                               heads);
       const bool stays_narrow = heads == s.width || can_broadcast(heads, s.width);
       sink.operands = {values, stays_narrow ? weights : repeated(index, weights, s.width)};
     } else if (!(is_linear && reduce_before_layer(first, sink))) {
-      sink.operands = is_linear && is_inner(first, "Mul") ? operands_of(first).values : std::vector{value(first)};
+      sink.operands = is_linear && is_inner(first, "Mul") ? operands_of(first).values
+                                                          : std::vector{value(first)};
     }
     // It carries its totals, their share of the bias, and three rows for a softmax.
     const int64_t width = schedule_.values[sink.operands[0]].width;
@@ -295,9 +322,11 @@ class Scheduler {
   void mark_parts_own() {
     std::vector<std::vector<int>> readers(schedule_.values.size());
     for (auto i = schedule_.instructions.rbegin(); i != schedule_.instructions.rend(); ++i) {
-      if (i->result >= 0 && i->kind != Kind::kReduce && !std::ranges::count(readers[i->result], -1)) i->only_for = readers[i->result];
+      if (i->result >= 0 && i->kind != Kind::kReduce && !std::ranges::count(readers[i->result], -1))
+        i->only_for = readers[i->result];
       for_each_operand(*i, [&](int operand, int part) {
-        const bool is_passed_on = part < 0 && !i->only_for.empty() && i->kind == Kind::kElementwise &&
+        const bool is_passed_on = part < 0 && !i->only_for.empty() &&
+                                  i->kind == Kind::kElementwise &&
                                   schedule_.parts[i->only_for[0]].minus_ids >= 0;
         if (is_passed_on) {
           readers[operand].insert(readers[operand].end(), i->only_for.begin(), i->only_for.end());
@@ -318,7 +347,8 @@ class Scheduler {
     std::vector<TileValue>& values = schedule_.values;
     std::vector<const Instruction*> last_reader(values.size());
     for (const Instruction& instruction : schedule_.instructions) {
-      for_each_operand(instruction, [&](int operand, int) { last_reader[owner_of(operand)] = &instruction; });
+      for_each_operand(instruction,
+                       [&](int operand, int) { last_reader[owner_of(operand)] = &instruction; });
     }
     std::map<int64_t, std::vector<int64_t>> free;
     for (const Instruction& instruction : schedule_.instructions) {
@@ -329,13 +359,16 @@ class Scheduler {
         last_reader[owner] = nullptr;
       };
       const auto is_whole = [&](int operand) { return values[operand].part_of < 0; };
-      const bool works_in_place = (instruction.kind == Kind::kElementwise || instruction.kind == Kind::kLayerNorm) &&
-                                  std::ranges::all_of(instruction.operands, is_whole);
+      const bool works_in_place =
+          (instruction.kind == Kind::kElementwise || instruction.kind == Kind::kLayerNorm) &&
+          std::ranges::all_of(instruction.operands, is_whole);
       if (works_in_place) for_each_operand(instruction, release);
       for (const int made : {instruction.result, instruction.spare}) {
         if (made < 0 || values[made].room < 0) continue;
         std::vector<int64_t>& rooms = free[values[made].width];
-        if (rooms.empty()) rooms.push_back(std::exchange(schedule_.room_width, schedule_.room_width + values[made].width));
+        if (rooms.empty())
+          rooms.push_back(
+              std::exchange(schedule_.room_width, schedule_.room_width + values[made].width));
         values[made].room = rooms.back();
         rooms.pop_back();
       }

@@ -9,10 +9,10 @@ namespace ort_ext {
 // The rows of one tile. They lie in its room, among the constants, or wherever they were found.
 struct TileValue {
   int64_t width;
-  int64_t room = -1;   // Its first column in the tile's room, if it has any.
-  int constant = -1;   // The statement of a vector or a number, which is spread to `width`.
-  int part_of = -1;    // The value that a slice looks into.
-  int output = -1;     // One that takes these rows as they are.
+  int64_t room = -1;  // Its first column in the tile's room, if it has any.
+  int constant = -1;  // The statement of a vector or a number, which is spread to `width`.
+  int part_of = -1;   // The value that a slice looks into.
+  int output = -1;    // One that takes these rows as they are.
 };
 
 struct MatrixRows {
@@ -37,14 +37,14 @@ struct Instruction {
     kConcat,
     kRepeat,
     kElementwise,
-    kDense,      // The sum of its parts' products and of its operands.
+    kDense,  // The sum of its parts' products and of its operands.
     kLayerNorm,
     kBatchNorm,
-    kSum,        // Of its operand, or of the product of two.
+    kSum,  // Of its operand, or of the product of two.
     kMax,
-    kSoftmax,    // Over each segment, as far as it has come.
+    kSoftmax,  // Over each segment, as far as it has come.
     kWrite,
-    kReduce,     // A second operand weights the first. A part multiplies the totals.
+    kReduce,  // A second operand weights the first. A part multiplies the totals.
   };
 
   Kind kind;

@@ -88,9 +88,10 @@ void fail_if_bad_id(const SegmentPlan& plan) {
     const int64_t id = segments.ids[e];
     if (segments.segment_for(id) >= 0) continue;
     const int64_t lowest = segments.negative_ids == NegativeIds::kWrap ? -segments.count : 0;
-    throw BadIndex(concat("segment_ids[", e, "] is ", id, ", but must be in [", lowest, ", ", segments.count, ")",
-         id < 0 && segments.negative_ids == NegativeIds::kError ? ", since negative_ids is 'error'"
-                                                                : ""));
+    throw BadIndex(concat(
+        "segment_ids[", e, "] is ", id, ", but must be in [", lowest, ", ", segments.count, ")",
+        id < 0 && segments.negative_ids == NegativeIds::kError ? ", since negative_ids is 'error'"
+                                                               : ""));
   }
 }
 

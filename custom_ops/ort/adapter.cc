@@ -21,7 +21,9 @@ std::vector<bool> find_constant_inputs(const OrtKernelInfo* node) {
   for (size_t i = 0; i < count; ++i) {
     int is_constant = 0;
     const OrtValue* value = nullptr;
-    constant[i] = succeeds(api().KernelInfoGetConstantInput_tensor(node, i, &is_constant, &value)) && is_constant;
+    constant[i] =
+        succeeds(api().KernelInfoGetConstantInput_tensor(node, i, &is_constant, &value)) &&
+        is_constant;
   }
   return constant;
 }
@@ -29,7 +31,8 @@ std::vector<bool> find_constant_inputs(const OrtKernelInfo* node) {
 Node* make_node(const Adapter& adapter, const OrtKernelInfo* info) {
   auto node = std::make_unique<Node>(Node{adapter, read_attributes(adapter.schema, info)});
   if (adapter.kernel.prepare) {
-    node->state = adapter.kernel.prepare({adapter.type, node->attributes, find_constant_inputs(info)});
+    node->state =
+        adapter.kernel.prepare({adapter.type, node->attributes, find_constant_inputs(info)});
   }
   return node.release();
 }
@@ -65,8 +68,12 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const Backend& back
     if (input.variadic) return INPUT_OUTPUT_VARIADIC;
     return input.optional ? INPUT_OUTPUT_OPTIONAL : INPUT_OUTPUT_REQUIRED;
   };
-  GetVariadicInputMinArity = [](const OrtCustomOp* op) -> int { return !self(op).schema.inputs.back().optional; };
-  GetVariadicInputHomogeneity = [](const OrtCustomOp* op) -> int { return self(op).schema.inputs.back().types.empty(); };
+  GetVariadicInputMinArity = [](const OrtCustomOp* op) -> int {
+    return !self(op).schema.inputs.back().optional;
+  };
+  GetVariadicInputHomogeneity = [](const OrtCustomOp* op) -> int {
+    return self(op).schema.inputs.back().types.empty();
+  };
   GetInputMemoryType = [](const OrtCustomOp* op, size_t index) {
     return self(op).schema.inputs[index].scalar ? OrtMemTypeCPUInput : OrtMemTypeDefault;
   };
@@ -76,7 +83,8 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const Backend& back
     return to_runtime(self(op).schema.outputs[index].type_for(self(op).type));
   };
   GetOutputCharacteristic = [](const OrtCustomOp* op, size_t index) {
- return self(op).schema.outputs[index].variadic ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_REQUIRED; };
+    return self(op).schema.outputs[index].variadic ? INPUT_OUTPUT_VARIADIC : INPUT_OUTPUT_REQUIRED;
+  };
   GetVariadicOutputMinArity = GetVariadicOutputHomogeneity = [](const OrtCustomOp*) { return 1; };
 
   if (schema.in_place && schema.outputs[0].type_for(type) == type) {
@@ -96,14 +104,14 @@ Adapter::Adapter(const Schema& schema, const Kernel& kernel, const Backend& back
 
   CreateKernelV2 = [](const OrtCustomOp* op, const OrtApi*, const OrtKernelInfo* info,
                       void** node) {
-    return status_of(self(op).schema.name,
-                     [&] { *node = make_node(self(op), info); });
+    return status_of(self(op).schema.name, [&] { *node = make_node(self(op), info); });
   };
   KernelComputeV2 = [](void* state, OrtKernelContext* runtime) {
     const Node& node = *static_cast<const Node*>(state);
     const Adapter& adapter = node.adapter;
-    return status_of(adapter.schema.name,
-                     [&] { run_kernel(adapter.schema, adapter.kernel, node.attributes, node.state.get(), runtime); });
+    return status_of(adapter.schema.name, [&] {
+      run_kernel(adapter.schema, adapter.kernel, node.attributes, node.state.get(), runtime);
+    });
   };
   KernelDestroy = [](void* state) { delete static_cast<Node*>(state); };
 }

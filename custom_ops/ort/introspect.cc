@@ -54,8 +54,9 @@ std::string describe_backend(const Backend& backend) {
 }
 
 std::string describe_step(const StepInfo& step) {
-  return concat(R"({"name": )", json::quote(step.name), R"(, "operands": )", json::quote(step.operands),
-                R"(, "numbers": )", json::list(step.numbers, json::quote), R"(, "is_elementwise": )",
+  return concat(R"({"name": )", json::quote(step.name), R"(, "operands": )",
+                json::quote(step.operands), R"(, "numbers": )",
+                json::list(step.numbers, json::quote), R"(, "is_elementwise": )",
                 json::boolean(step.formula >= 0), "}");
 }
 
@@ -65,8 +66,8 @@ std::string describe_statement(const Statement& statement) {
   return concat(R"({"step": )", json::quote(statement.step->name), R"(, "operands": )",
                 json::list(statement.operands, to_text<int>), R"(, "numbers": )",
                 json::list(statement.numbers, bits), R"(, "width": )", statement.width,
-                R"(, "is_input": )", json::boolean(statement.step->takes_input()), R"(, "is_output": )",
-                json::boolean(statement.step->makes_output()), "}");
+                R"(, "is_input": )", json::boolean(statement.step->takes_input()),
+                R"(, "is_output": )", json::boolean(statement.step->makes_output()), "}");
 }
 
 template <class Function>
@@ -94,7 +95,8 @@ extern "C" {
 
 [[gnu::visibility("default")]] const char* OrtExtParseProgram(const char* text, size_t size) {
   return answer([&] {
-    return concat(R"({"statements": )", json::list(parse_program({text, size}).statements, describe_statement), "}");
+    return concat(R"({"statements": )",
+                  json::list(parse_program({text, size}).statements, describe_statement), "}");
   });
 }
 
@@ -110,8 +112,8 @@ extern "C" {
 // it holds: whether it is present, its count (see StaticInput), its rank or -1, and its sizes. Then
 // for each attribute that is no float: whether it is set, and its value or its choice's position.
 // The value of a text is its length, and its bytes are in `text`.
-[[gnu::visibility("default")]] const char* OrtExtInferShapes(const char* op,
-                                                             const int64_t* numbers, const char* text) {
+[[gnu::visibility("default")]] const char* OrtExtInferShapes(const char* op, const int64_t* numbers,
+                                                             const char* text) {
   return answer([&] {
     const auto schema = std::ranges::find(schemas(), op, &Schema::name);
     if (schema == schemas().end()) fail("there is no operator ", op);
@@ -128,7 +130,8 @@ extern "C" {
     for (size_t i = 0; i < schema->attributes.size(); ++i) {
       if (schema->attributes[i].kind == Attribute::Kind::kFloat) continue;
       if (numbers[0]) attributes.values[i] = numbers[1];
-      if (schema->attributes[i].kind == Attribute::Kind::kText) attributes.values[i] = std::string(text, numbers[1]);
+      if (schema->attributes[i].kind == Attribute::Kind::kText)
+        attributes.values[i] = std::string(text, numbers[1]);
       numbers += 2;
     }
     const auto to_json = [](const std::optional<Shape>& shape) {

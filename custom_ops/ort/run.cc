@@ -34,8 +34,11 @@ std::vector<Tensor> read_inputs(const Schema& schema, OrtKernelContext* runtime)
 
 class RuntimeContext final : public Context {
  public:
-  RuntimeContext(const Schema& schema, const Attributes& attributes, const NodeState* state, OrtKernelContext* runtime)
-      : Context(read_inputs(schema, runtime), attributes, state), schema_(schema), runtime_(runtime) {}
+  RuntimeContext(const Schema& schema, const Attributes& attributes, const NodeState* state,
+                 OrtKernelContext* runtime)
+      : Context(read_inputs(schema, runtime), attributes, state),
+        schema_(schema),
+        runtime_(runtime) {}
 
   ~RuntimeContext() {
     for (void* block : scratch_) allocator_->Free(allocator_.get(), block);
@@ -108,8 +111,8 @@ class RuntimeContext final : public Context {
 
 }  // namespace
 
-void run_kernel(const Schema& schema, const Kernel& kernel, const Attributes& attributes, const NodeState* state,
-                OrtKernelContext* runtime) {
+void run_kernel(const Schema& schema, const Kernel& kernel, const Attributes& attributes,
+                const NodeState* state, OrtKernelContext* runtime) {
   RuntimeContext context(schema, attributes, state, runtime);
   kernel.run(context);
 }

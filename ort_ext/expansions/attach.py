@@ -109,7 +109,7 @@ def detach_functions(model: ir.Model) -> None:
 
 
 def expand_programs(model: ir.Model) -> int:
-    """Replaces each RowProgram by separate nodes, ours among them, and returns how many there were."""
+    """Replaces each RowProgram by separate nodes, ours among them, and returns their number."""
     nodes = [node for node in _our_nodes(model) if node.op_type == "RowProgram"]
     if nodes:
         _resolve_types(model)
@@ -177,7 +177,10 @@ def _signature(node: ir.Node) -> Signature:
     types = [None if value is None else _dtype(value) for value in node.inputs]
     formals = schema.inputs_for(len(types))
     require(0 < len(types) <= len(formals), f"it has {len(types)} inputs")
-    require(len(node.outputs) == len(schema.outputs_for(len(node.outputs))), f"it has {len(node.outputs)} outputs")
+    require(
+        len(node.outputs) == len(schema.outputs_for(len(node.outputs))),
+        f"it has {len(node.outputs)} outputs",
+    )
     if types[0] == UNKNOWN and schema.outputs[0].types == schema.inputs[0].types:
         types[0] = _dtype(node.outputs[0])
     require(types[0] != UNKNOWN, f"the type of {schema.inputs[0].name} is unknown")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, TypeAlias
 
 import numpy as np
+import numpy.typing as npt
 import onnx_ir as ir
 
 from ort_ext.schema import DOMAIN
@@ -29,7 +30,9 @@ def require(condition: bool, reason: str) -> None:
 class Body:
     """The nodes of one function, and the lowest opset in which they can be written."""
 
-    def __init__(self, opset: int, has_float64: bool = True, has_our_operators: bool = False) -> None:
+    def __init__(
+        self, opset: int, has_float64: bool = True, has_our_operators: bool = False
+    ) -> None:
         self.opset, self.has_float64, self.has_our_operators = opset, has_float64, has_our_operators
         self.needed_opset = LOWEST_OPSET
         self.tape = ir.tape.Tape()
@@ -38,7 +41,7 @@ class Body:
     def needs_opset(self, opset: int) -> None:
         self.needed_opset = max(self.needed_opset, opset)
 
-    def constant(self, value: float | list[int], dtype: ir.DataType) -> Expr:
+    def constant(self, value: npt.ArrayLike, dtype: ir.DataType) -> Expr:
         key = repr(value), dtype
         if key not in self._constants:
             tensor = ir.tensor(np.array(value, dtype.numpy()))
@@ -144,7 +147,9 @@ def op(
         for x in operands
     ]
     values = [x.value for x in inputs]
-    results = body.tape.op_multi_out(op_type, values, attributes, num_outputs=outputs, domain=DOMAIN if is_ours else "")
+    results = body.tape.op_multi_out(
+        op_type, values, attributes, num_outputs=outputs, domain=DOMAIN if is_ours else ""
+    )
     return Expr(body, results[result], dtype or common)
 
 

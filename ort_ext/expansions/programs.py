@@ -16,7 +16,7 @@ _COMPARISONS = ("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal")
 
 
 class _Group:
-    """Reductions by segment: by our own operators where they run, and otherwise in standard ONNX."""
+    """Reduces by segment: with our own operators where they run, and else in standard ONNX."""
 
     def __init__(self, ids: Expr, count: Expr, negative_ids: str) -> None:
         self._ids, self._count, self._negative_ids = ids, count, negative_ids
@@ -28,10 +28,12 @@ class _Group:
         return self._ours("SegmentReduce", x, reduction=reduction)
 
     def reduce_onto(self, base: Expr, x: Expr, reduction: str) -> Expr:
-        options = {"reduction": reduction, "negative_ids": self._negative_ids}
+        options: dict[str, Any] = {"reduction": reduction, "negative_ids": self._negative_ids}
         if not self._segments:
             return op("ScatterReduce", base, self._ids, x, is_ours=True, **options)
-        result = EXPANSIONS["ScatterReduce"](base, self._ids, x, None, None, include_self=1, **options)
+        result = EXPANSIONS["ScatterReduce"](
+            base, self._ids, x, None, None, include_self=1, **options
+        )
         assert isinstance(result, Expr)
         return result
 
@@ -42,8 +44,16 @@ class _Group:
         powers = exp(scores - segments.gather(peaks))
         return powers / segments.gather(segments.scatter(segments.filled(scores, 0), powers, "sum"))
 
-    def _ours(self, op_type: str, x: Expr, **attributes: str) -> Expr:
-        return op(op_type, x, self._ids, self._count, is_ours=True, negative_ids=self._negative_ids, **attributes)
+    def _ours(self, op_type: str, x: Expr, **attributes: Any) -> Expr:
+        return op(
+            op_type,
+            x,
+            self._ids,
+            self._count,
+            is_ours=True,
+            negative_ids=self._negative_ids,
+            **attributes,
+        )
 
 
 def _repeat(x: Expr, width: int, times: int) -> Expr:
@@ -84,7 +94,9 @@ def _layer_norm(x: Expr, scale: Expr, bias: Expr, epsilon: float) -> Expr:
     if x.body.opset >= 17:
         return op("LayerNormalization", x, scale.reshape([-1]), bias.reshape([-1]), epsilon=epsilon)
     deviation = x - x.reduce("Mean", 1)
-    return deviation / op("Sqrt", (deviation * deviation).reduce("Mean", 1) + epsilon) * scale + bias
+    return (
+        deviation / op("Sqrt", (deviation * deviation).reduce("Mean", 1) + epsilon) * scale + bias
+    )
 
 
 def _evaluate(statement: Statement, operands: list[Any], widths: list[int], first: Expr) -> Any:
@@ -107,7 +119,9 @@ def _evaluate(statement: Statement, operands: list[Any], widths: list[int], firs
         "repeat": lambda: _repeat(x, widths[0], int(numbers[0])),
         "dense": lambda: op("MatMul", *operands),
         "layer_norm": lambda: _layer_norm(x, operands[1], operands[2], numbers[0]),
-        "batch_norm": lambda: (x - operands[3]) * (operands[1] / op("Sqrt", operands[4] + numbers[0])) + operands[2],
+        "batch_norm": lambda: (
+            (x - operands[3]) * (operands[1] / op("Sqrt", operands[4] + numbers[0])) + operands[2]
+        ),
         "sum": lambda: x.reshape([-1, width, int(numbers[0])]).reduce("Sum", 2, keepdims=False),
         "max": lambda: x.reshape([-1, width, int(numbers[0])]).reduce("Max", 2, keepdims=False),
         "write": lambda: x,
@@ -141,7 +155,7 @@ def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, 
     )
     values = {at: _read(statements[at], given) for at, given in values.items()}
 
-    # An input of one row serves for all, so a value has every row only if it depends on every input.
+    # An input may have one row for all, so only a value that reads every input has every row.
     sources = {at: {at} for at in values if statements[at].step in ("rows", "ids")}
     everything = set(sources)
     row_count = None
@@ -167,7 +181,9 @@ def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, 
         is_uneven = statement.step == "concat" and any(kind != kinds[0] for kind in kinds)
         read = with_every_row if statement.is_output or is_uneven else values.__getitem__
         widths = [statements[operand].width for operand in statement.operands]
-        values[at] = _evaluate(statement, list(map(read, statement.operands)), widths, first.widen())
+        values[at] = _evaluate(
+            statement, list(map(read, statement.operands)), widths, first.widen()
+        )
         sources[at] = everything if is_uneven else sources[at]
         if statement.is_output:
             outputs.append(op("Identity", values[at].cast(first.dtype)))

@@ -68,7 +68,9 @@ class Editor:
         (result,) = self.ours_with_outputs(op_type, *inputs, **named)
         return result
 
-    def ours_with_outputs(self, op_type: str, *inputs: Term, outputs: int = 0, **named: Any) -> list[Term]:
+    def ours_with_outputs(
+        self, op_type: str, *inputs: Term, outputs: int = 0, **named: Any
+    ) -> list[Term]:
         """`outputs` is their number, where the schema leaves that open."""
         schema = SCHEMAS[op_type]
         inputs += tuple(named.pop(formal.name, ABSENT) for formal in schema.inputs[len(inputs) :])
@@ -78,7 +80,12 @@ class Editor:
         for term in inputs:
             if term and term.dtype and term.value.type is None:
                 term.value.dtype = term.dtype
-        return [self.terms[value] for value in self._insert(DOMAIN, op_type, inputs, attributes, outputs or len(schema.outputs))]
+        return [
+            self.terms[value]
+            for value in self._insert(
+                DOMAIN, op_type, inputs, attributes, outputs or len(schema.outputs)
+            )
+        ]
 
     def constant(self, content: npt.ArrayLike, dtype: ir.DataType = ir.DataType.INT64) -> Term:
         array = np.array(content, dtype.numpy())
@@ -217,7 +224,12 @@ class Editor:
         return next(name for name in names if name not in self._taken_names)
 
     def _insert(
-        self, domain: str, op_type: str, inputs: Iterable[Term], attributes: dict[str, Any], count: int = 1
+        self,
+        domain: str,
+        op_type: str,
+        inputs: Iterable[Term],
+        attributes: dict[str, Any],
+        count: int = 1,
     ) -> list[ir.Value]:
         values = [term.value if term else None for term in inputs]
         while values and values[-1] is None:

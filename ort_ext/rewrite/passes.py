@@ -81,7 +81,14 @@ _RECOGNIZE = (
 # The later passes would hide those patterns. They run only on a model that has one of these
 # operators, so that any other keeps its rounding.
 WORTH_FUSING = frozenset(
-    ["EmbeddingBag", "PairwiseDot", "RowProgram", "ScatterReduce", "SegmentReduce", "SegmentSoftmax"]
+    [
+        "EmbeddingBag",
+        "PairwiseDot",
+        "RowProgram",
+        "ScatterReduce",
+        "SegmentReduce",
+        "SegmentSoftmax",
+    ]
 )
 RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, tidies_after=WORTH_FUSING)
 

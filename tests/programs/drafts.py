@@ -63,12 +63,16 @@ def _reduce(kind, x, group):
     used, starts, lengths = np.unique(ids[order], return_index=True, return_counts=True)
     if len(used):
         ufunc = {"min": np.minimum, "max": np.maximum}.get(kind, np.add)
-        result[used] = ufunc.reduceat(x[order], starts) / (lengths[:, None] if kind == "mean" else 1)
+        result[used] = ufunc.reduceat(x[order], starts) / (
+            lengths[:, None] if kind == "mean" else 1
+        )
     return result
 
 
 def _reduce_onto(kind, x, group, base):
-    combined = {"sum": np.add, "min": np.minimum, "max": np.maximum}[kind](base, _reduce(kind, x, group))
+    combined = {"sum": np.add, "min": np.minimum, "max": np.maximum}[kind](
+        base, _reduce(kind, x, group)
+    )
     return np.where(np.isin(np.arange(len(base)), group[0])[:, None], combined, base)
 
 
@@ -105,10 +109,7 @@ OTHERS = {
     **{f"scatter_{kind}": partial(_reduce_onto, kind) for kind in ("sum", "min", "max")},
     "write": lambda x: x,
     "segment_softmax_sum": _softmax_sum,
-    **{
-        f"segment_{kind}": partial(_reduce, kind)
-        for kind in ("sum", "mean", "min", "max")
-    },
+    **{f"segment_{kind}": partial(_reduce, kind) for kind in ("sum", "mean", "min", "max")},
 }
 
 

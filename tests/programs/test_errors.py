@@ -61,7 +61,9 @@ def edge_layer(rows, group="group"):
     y = draft.dense(draft.lookup(table, sources), draft.given("matrix", np.ones((16, 16))))
     grouping = getattr(draft, group)(targets, draft.given("count", np.array(10)))
     draft.segment_max(draft.Add(y, e), grouping)
-    return draft, dict(zip("table e sources targets matrix count".split(), draft.feeds, strict=True))
+    return draft, dict(
+        zip(["table", "e", "sources", "targets", "matrix", "count"], draft.feeds, strict=True)
+    )
 
 
 @pytest.mark.parametrize("value", [10, -11, 2**63 - 1, -(2**63)])

@@ -62,7 +62,9 @@ LEGACY_SUMS = {
     "scatter_add into zeros": lambda x, i, u: torch.zeros_like(x).scatter_add(0, spread(i, u), u),
     "degrees": lambda x, i, u: x.new_zeros(x.size(0)).scatter_add(0, i, torch.ones_like(u[:, 0])),
     "elements": lambda x, i, u: x.scatter_add(1, (u > -4).long(), u),
-    "a network": lambda x, i, u: x.scatter_add(0, spread(i, u), (x[i] + u @ torch.eye(3)).softmax(1)),
+    "a network": lambda x, i, u: x.scatter_add(
+        0, spread(i, u), (x[i] + u @ torch.eye(3)).softmax(1)
+    ),
     "PyG's mean": lambda x, i, u: scatter(u, i, 0, x.size(0), "mean"),
     "neighbours": lambda x, i, u: x.scatter_add(0, spread(i, u), x[i.flip(0)]),
 }

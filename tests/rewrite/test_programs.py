@@ -4,11 +4,13 @@ import random
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import ort_ext
 from ort_ext.rewrite import optimize_with_report
 from tests.rewrite.support import CPU, assert_close, check, floats, ids, op_counts, parse
+from tests.support.memory import MEGABYTE, memory_cap
 from tests.support.sessions import RUNTIME_ERRORS, session_options, stock_session
 
 INPUTS = "float[N, 16] x, float[E, 16] e, int64[2, E] edges"
@@ -60,6 +62,17 @@ def test_edge_network_is_one_node_that_stores_no_edge():
     assert "write" not in programs(result)[0]
 
 
+@pytest.mark.large
+def test_two_million_edges_take_little_memory():
+    model, options = network(edge_layer("x", "h") + edge_layer("h", "y")), session_options()
+    options.enable_cpu_mem_arena = False
+    session = ort_ext.create_session(model, options, CPU)
+    feeds = {"x": floats(20_000, 16), "e": floats(1, 16), "edges": ids(20_000, 2, 2_000_000)}
+    # One value on the edges would take 122 MiB.
+    with memory_cap(110 * MEGABYTE):
+        assert np.isfinite(session.run(None, feeds)[0]).all()
+
+
 def test_layers_share_one_sort():
     model = network(edge_layer("x", "h") + edge_layer("h", "y"))
     assert check(model, *samples())[1].operators == {"RowProgram": 2, "SortSegments": 1}
@@ -77,7 +90,9 @@ def test_bad_source_is_still_refused_after_the_sort():
 def test_constant_graph_is_sorted_once_even_for_one_reduction():
     body = "m = Gather(x, j)" + scatter("y", "m")
     edges = ids(50, 2, 2000)
-    model = parse("(float[50, 64] x) => (float[50, 64] y)", body, second=[1], i=edges[0], j=edges[1])
+    model = parse(
+        "(float[50, 64] x) => (float[50, 64] y)", body, second=[1], i=edges[0], j=edges[1]
+    )
     _, report = check(model, {"x": floats(50, 64)}, {"x": floats(50, 64, seed=1)})
     assert report.operators == {"SortSegments": 1, "SegmentReduce": 1}
 
@@ -94,9 +109,8 @@ def test_report_says_what_stopped_a_fusion():
     body = edge_layer("x", "h") + "wide = MatMul(h, big)  r = Relu(wide)  y = MatMul(r, huge)"
     result, report = check(network(body, big=weight(16, 512), huge=weight(512, 512)), *samples())
     assert op_counts(result)["MatMul"] == 1
-    assert [x.message for x in report.left] == [
-        "Row-wise nodes as one program: the runtime's own product is quicker for a matrix this large"
-    ]
+    (finding,) = report.left
+    assert finding.message.endswith("the runtime's own product is quicker for a matrix this large")
 
 
 @pytest.mark.parametrize("batch", ["B", "1", "3"])
@@ -123,11 +137,14 @@ def test_sum_into_a_base_stores_no_edge():
 
 
 def test_pointwise_convolutions_are_dense_layers():
-    body = edge_layer("x", "h") + """
+    body = (
+        edge_layer("x", "h")
+        + """
         batch = Unsqueeze(h, first)  t = Transpose<perm = [0, 2, 1]>(batch)  c = Conv(t, k, b)
         n = BatchNormalization(c, b, b, b, variance)  r = Relu(n)  d = Conv(r, k)
         y = Transpose<perm = [0, 2, 1]>(d)
     """
+    )
     more = {"first": [0], "k": weight(16, 16, 1), "variance": floats(16) ** 2 + 1}
     result, _ = check(network(body, "float[1, N, 16] y", **more), *samples())
     assert not {"Conv", "BatchNormalization", "MatMul"} & op_counts(result).keys()
@@ -136,7 +153,10 @@ def test_pointwise_convolutions_are_dense_layers():
 def test_replaced_weight_reaches_the_program():
     model, feeds = network(edge_layer("x", "y")), samples()[0]
     other = weight(32, 16, seed=5)
-    value, options = ort_ext.session.onnxruntime.OrtValue.ortvalue_from_numpy(other), session_options()
+    value, options = (
+        onnxruntime.OrtValue.ortvalue_from_numpy(other),
+        session_options(),
+    )
     options.add_initializer("w2", value)
     session = ort_ext.create_session(ort_ext.optimize(model), options, CPU, optimize=False)
     (stored,) = (tensor for tensor in model.graph.initializer if tensor.name == "w2")
@@ -163,7 +183,7 @@ def test_standard_target_takes_our_operators_out():
 
 
 class RandomNetwork:
-    """Values of 16 columns, on nodes and on edges, that go back and forth and are read many times."""
+    """Values of 16 columns that go back and forth between nodes and edges, read many times."""
 
     def __init__(self, seed):
         self.draw, self.lines = random.Random(seed), []
@@ -209,7 +229,7 @@ class RandomNetwork:
             f"Y = PRelu({a}, b)",
             f"Y_t = Tanh({a})  Y = Pow(Y_t, three)",
             f"Y_s = ReduceMax({a}, second)  Y = Sub({c}, Y_s)",
-            f"Y_m = Less({a}, {c})  Y_f = Cast<to = 1>(Y_m)  Y_d = Sub({a}, {c})  Y = Mul(Y_f, Y_d)",
+            f"Y_m = Less({a}, {c})  Y_f = Cast<to=1>(Y_m) Y_d = Sub({a}, {c}) Y = Mul(Y_f, Y_d)",
             f"""Y_h = Reshape({a}, heads)  Y_k = Reshape({c}, heads)  Y_s = ReduceSum(Y_h, third)
                 Y_t = Tanh(Y_s)  Y_p = Mul(Y_k, Y_t)  Y = Reshape(Y_p, flat)""",
         ]
@@ -222,6 +242,6 @@ class RandomNetwork:
         return network("\n".join(["", *self.lines]), outputs, **more)
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 120))))
+@pytest.mark.parametrize("seed", range(120))
 def test_random_networks(seed):
     check(RandomNetwork(seed).model(), *samples([(13, 120), (60, 7), (1, 1)]))

@@ -6,7 +6,8 @@ namespace {
 // Rows [begin, end) in blocks of kRows, and kVectors vectors of columns from `column` on, of which
 // the last may be partial.
 template <class N, int kVectors, bool kWhole, int kRows>
-HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t column, N* out, Upcoming ahead) {
+HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t column, N* out,
+                             Upcoming ahead) {
   using V = VectorOf<N>;
   static_assert(kRowStep % kRows == 0);
   const int64_t width = layer.width, last_lanes = width - column - (kVectors - 1) * V::kLanes;
@@ -32,14 +33,17 @@ HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t 
         V row[kVectors];
 #pragma GCC unroll 4
         for (int v = 0; v < kVectors; ++v) row[v] = in_register(load<V>(weights + v * V::kLanes));
-        for_each_total([&](V& total, int r, int v) HWY_ATTR { total = mul_add(V(inputs[r][k]), row[v], total); });
+        for_each_total([&](V& total, int r, int v)
+                           HWY_ATTR { total = mul_add(V(inputs[r][k]), row[v], total); });
       }
     }
     for (const auto& addend : layer.addends) {
       const V sign(addend.sign);
       for_each_total([&](V& total, int r, int v) HWY_ATTR {
         const N* from = addend.rows[first + r] + column + v * V::kLanes;
-        total = mul_add(kWhole || v < kVectors - 1 ? load<V>(from) : load_first<V>(from, last_lanes), sign, total);
+        total =
+            mul_add(kWhole || v < kVectors - 1 ? load<V>(from) : load_first<V>(from, last_lanes),
+                    sign, total);
       });
     }
     const V lowest(layer.clamps ? 0 : -kInfinity<N>);
@@ -65,7 +69,8 @@ void run_last_panel(const Layer<N>& layer, int rows, int64_t column, N* out, Pre
   if (const int64_t rest = layer.width - column; rest > (kVectors - 1) * kLanes) {
     // Without AVX-512 a partial load is slow, and with it not worth a loop of its own.
     if constexpr (HWY_MAX_BYTES < 64) {
-      if (rest == kVectors * kLanes) return run_panel<N, kVectors, true>(layer, rows, column, out, ahead);
+      if (rest == kVectors * kLanes)
+        return run_panel<N, kVectors, true>(layer, rows, column, out, ahead);
     }
     run_panel<N, kVectors, false>(layer, rows, column, out, ahead);
   } else if constexpr (kVectors > 1) {

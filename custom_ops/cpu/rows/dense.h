@@ -24,7 +24,8 @@ void pack_matrix(int64_t depth, int64_t width, Element element, N* to) {
   for (int64_t first = 0; first < width; first += kPanelColumns<N>) {
     const int64_t columns = std::min<int64_t>(kPanelColumns<N>, width - first);
     for (int64_t row = 0; row < depth; ++row, to += packed_size<N>(1, columns)) {
-      for (int64_t column = 0; column < columns; ++column) to[column] = element(row, first + column);
+      for (int64_t column = 0; column < columns; ++column)
+        to[column] = element(row, first + column);
     }
   }
 }

@@ -23,7 +23,8 @@ struct Job {
   // For each part of a dense layer, its table times its matrix; null where each row is multiplied.
   std::vector<const N*> table_products = {};
 
-  // The instructions that this run needs, each with the first of the sources that it reads or writes.
+  // The instructions that this run needs, each with the first of the sources that it reads or
+  // writes.
   struct Step {
     const Instruction* instruction;
     int source;

@@ -16,7 +16,8 @@ constexpr int64_t kMaxTaskMemory = 64 << 20;
 // As many as keep a tile in the second-level cache.
 int tile_rows_for(const Schedule& schedule, int64_t element_bytes) {
   const int64_t row_bytes = schedule.room_width * element_bytes;
-  return std::clamp<int>(kNearCacheBytes / std::max<int64_t>(row_bytes, 1) / kRowStep * kRowStep, kRowStep, kMaxTileRows);
+  return std::clamp<int>(kNearCacheBytes / std::max<int64_t>(row_bytes, 1) / kRowStep * kRowStep,
+                         kRowStep, kMaxTileRows);
 }
 
 template <class N>
@@ -30,8 +31,11 @@ struct State final : NodeState {
       has_constant_weights &= input.kind() < StepKind::kVector || node.is_constant(input.port);
     }
     if (program.group < 0) return;
-    const auto is_constant = [&](int index) { return node.is_constant(program.statements[index].port); };
-    has_constant_group = std::ranges::all_of(program.statements[program.group].operands, is_constant);
+    const auto is_constant = [&](int index) {
+      return node.is_constant(program.statements[index].port);
+    };
+    has_constant_group =
+        std::ranges::all_of(program.statements[program.group].operands, is_constant);
   }
 
   const Program program;
@@ -52,30 +56,35 @@ void list_steps_and_sources(Job<N>& job) {
   for (const int index : job.program.outputs) {
     const Statement& output = job.program.statements[index];
     const int64_t rows = output.kind() == StepKind::kWrite ? job.plan.rows : 1;
-    job.sources.push_back({job.outputs[output.port], rows, output.width * element_bytes, nullptr, !job.keys});
+    job.sources.push_back(
+        {job.outputs[output.port], rows, output.width * element_bytes, nullptr, !job.keys});
   }
-  const int group_ids = job.program.group < 0 ? -1 : job.program.statements[job.program.group].operands[0];
+  const int group_ids =
+      job.program.group < 0 ? -1 : job.program.statements[job.program.group].operands[0];
   const auto look_up = [&](const void* data, int table, int64_t row_bytes, int ids) {
     const int64_t rows = rows_of(job.program.statements[table], job.input(table));
     job.sources.push_back({data, rows, row_bytes, &job.input(ids), false, ids == group_ids});
   };
   for (const Instruction& instruction : job.schedule.instructions) {
     const auto is_done = [&](int part) { return job.table_products[part] != nullptr; };
-    if (!instruction.only_for.empty() && std::ranges::all_of(instruction.only_for, is_done)) continue;
+    if (!instruction.only_for.empty() && std::ranges::all_of(instruction.only_for, is_done))
+      continue;
     job.steps.push_back({&instruction, static_cast<int>(job.sources.size())});
 
     const Statement& s = job.program.statements[instruction.statement];
     if (instruction.kind == Kind::kRead) {
       const Tensor& x = job.input(instruction.statement);
       const int64_t rows = rows_of(s, x);
-      job.sources.push_back({x.data, rows, s.width * element_bytes, nullptr, rows != 1 && !job.keys});
+      job.sources.push_back(
+          {x.data, rows, s.width * element_bytes, nullptr, rows != 1 && !job.keys});
     } else if (instruction.kind == Kind::kLookup) {
       look_up(job.input(s.operands[0]).data, s.operands[0], s.width * element_bytes, s.operands[1]);
     }
     for (const int index : instruction.parts) {
       const DensePart& part = job.schedule.parts[index];
       for (const int ids : {part.ids, part.minus_ids}) {
-        if (ids >= 0 && is_done(index)) look_up(job.table_products[index], part.table, s.width * sizeof(N), ids);
+        if (ids >= 0 && is_done(index))
+          look_up(job.table_products[index], part.table, s.width * sizeof(N), ids);
       }
     }
   }
@@ -89,13 +98,15 @@ int64_t rows_for_a_task(const Job<N>& job, int64_t most_tasks) {
     work += std::max<int64_t>(width, 8);
     for (const int part : step.instruction->parts) {
       if (job.table_products[part]) continue;
-      work += width * job.schedule.values[job.schedule.parts[part].value].width / kProductsPerElement;
+      work +=
+          width * job.schedule.values[job.schedule.parts[part].value].width / kProductsPerElement;
     }
   }
   const int64_t rows = job.plan.rows, fewest = divide_up(kProgramTaskElements, work);
   // A task's first tile is not prefetched, so past the first few a task must be a long one.
   const int64_t wanted = std::max(std::min<int64_t>(rows / fewest, 16), rows / (8 * fewest));
-  const int64_t tasks = std::min<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(wanted, 1)), most_tasks);
+  const int64_t tasks =
+      std::min<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(wanted, 1)), most_tasks);
   const int64_t size = std::max<int64_t>(divide_up(rows, tasks), 1);
   return round_up(size, size > 4 * job.tile_rows ? job.tile_rows : kRowStep / 2);
 }
@@ -131,7 +142,8 @@ void run_tasks(Context& context, const Job<N>& job) {
     int64_t block = 0;
     while (is_taken[block].exchange(true)) block = (block + 1) % blocks;
     N* own = tasks[index].is_piece ? left + index * carried : nullptr;
-    if (!failed && !ProgramTasks<N>::run(job, tasks[index], memory + block * bytes, own)) failed = true;
+    if (!failed && !ProgramTasks<N>::run(job, tasks[index], memory + block * bytes, own))
+      failed = true;
     is_taken[block] = false;
   });
   if (failed) fail_on_bad_id(context, job.program, job.plan);
@@ -158,7 +170,9 @@ template <class N>
 void run(Context& context, const State<N>& state) {
   const Program& program = state.program;
   const RowPlan plan = plan_row_program(context, program);
-  const auto lay_out = [&] { return Weights<N>(context, program, state.schedule, state.tile_rows); };
+  const auto lay_out = [&] {
+    return Weights<N>(context, program, state.schedule, state.tile_rows);
+  };
   const Lazy<Weights<N>> own;
   const Weights<N>& weights = (state.has_constant_weights ? state.weights : own).get(lay_out);
   Job<N> job = {context, program, state.schedule, weights, plan, state.tile_rows};
@@ -167,7 +181,8 @@ void run(Context& context, const State<N>& state) {
     const std::span<const Key> keys = sort_rows(context, program, plan);
     return std::vector(keys.begin(), keys.end());
   };
-  job.keys = state.has_constant_group ? state.keys.get(keep_keys).data() : sort_rows(context, program, plan).data();
+  job.keys = state.has_constant_group ? state.keys.get(keep_keys).data()
+                                      : sort_rows(context, program, plan).data();
   for (const int index : program.outputs) {
     const Statement& output = program.statements[index];
     job.outputs.push_back(context.output(output.port, plan.output_shape(output)));

@@ -79,7 +79,8 @@ HWY_INLINE void scan_runs(At at, const Runs& runs, RowAt row_at, int64_t width, 
 }
 
 template <class N, class V>
-void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare, N* out, Prefetches& ahead) {
+void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare, N* out,
+                  Prefetches& ahead) {
   using Wide = VectorOf<N>;
   const int64_t heads = scores.width;
   const int rows = runs.start[runs.count];
@@ -89,7 +90,9 @@ void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* sp
   for_each_vector<V>(heads, [&](auto at) HWY_ATTR {
     const V lowest(kLowest<N>), earlier = runs.resumes() ? at.load(state.peaks) : lowest;
     const auto larger = [](V peak, V score) HWY_ATTR { return at_least(peak, score); };
-    scan_runs(at, runs, [&](int r) { return scores.at[r]; }, heads, earlier, lowest, larger, spare, ahead.take());
+    scan_runs(
+        at, runs, [&](int r) { return scores.at[r]; }, heads, earlier, lowest, larger, spare,
+        ahead.take());
     for (int r = 0; r < rows; ++r) {
       at.store(at.load(scores.at[r]) - at.load(spare + runs.of_row[r] * heads), out + r * heads);
     }
@@ -97,13 +100,14 @@ void softmax_with(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* sp
     at.store(sum * exponential(earlier - at.load(spare)).value(), state.factors);
     at.store(at.load(last), state.peaks);
   });
-  for_each_vector<Wide>(rows * heads, [&](auto at) HWY_ATTR {
-    at.store(exponential(at.load(out)).value(), out);
-  });
+  for_each_vector<Wide>(
+      rows * heads, [&](auto at) HWY_ATTR { at.store(exponential(at.load(out)).value(), out); });
   for_each_vector<V>(heads, [&](auto at) HWY_ATTR {
     const V earlier = at.load(state.factors);
     const auto plus = [](V sum, V power) HWY_ATTR { return sum + power; };
-    scan_runs(at, runs, [&](int r) { return out + r * heads; }, heads, earlier, V(0), plus, spare, ahead.take());
+    scan_runs(
+        at, runs, [&](int r) { return out + r * heads; }, heads, earlier, V(0), plus, spare,
+        ahead.take());
     at.store(at.load(last), state.sums);
     // A sum is below 1 only if all its scores are -inf. That gives NaN only once the segment ends.
     if (runs.last_goes_on) at.store(at_least(at.load(last), V(1)), last);
@@ -133,8 +137,8 @@ void RunSteps<N>::fold(Reduction reduction, const Fold<N>& fold, const Runs& run
 
 // A partial vector is slow to store and to load again, so few heads take narrow whole ones.
 template <class N>
-void RunSteps<N>::softmax(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare,
-                          N* out, Prefetches& ahead) {
+void RunSteps<N>::softmax(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare, N* out,
+                          Prefetches& ahead) {
   const auto loop = scores.width >= VectorOf<N>::kLanes ? softmax_with<N, VectorOf<N>>
                     : scores.width >= 4                 ? softmax_with<N, VectorOf<N, 4>>
                                                         : softmax_with<N, VectorOf<N, 1>>;

@@ -43,7 +43,8 @@ struct RunSteps {
   static void fold(Reduction reduction, const Fold<N>& fold, const Runs& runs, Prefetches& ahead);
 
   // The softmax of `scores` over each segment so far. `spare` has room for a row for each run.
-  static void softmax(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare, N* out, Prefetches& ahead);
+  static void softmax(Rows<N> scores, const Runs& runs, SoftmaxState<N> state, N* spare, N* out,
+                      Prefetches& ahead);
 
   // Joins the states of two pieces of a segment, and leaves in each the factors for its totals.
   static void join(SoftmaxState<N> into, SoftmaxState<N> other, int64_t heads);

@@ -25,9 +25,11 @@ class Sinks {
     if (const Key* keys = job_.keys) {
       find_runs(first, rows, [=](int64_t place) { return keys[place].group(); });
     } else if (ids.type == DType::kInt64) {
-      find_runs(first, rows, [=](int64_t place) { return static_cast<const int64_t*>(ids.data)[place]; });
+      find_runs(first, rows,
+                [=](int64_t place) { return static_cast<const int64_t*>(ids.data)[place]; });
     } else {
-      find_runs(first, rows, [=](int64_t place) { return static_cast<const int32_t*>(ids.data)[place]; });
+      find_runs(first, rows,
+                [=](int64_t place) { return static_cast<const int32_t*>(ids.data)[place]; });
     }
     for (int run = 0; run < runs_.count; ++run) {
       if (runs_.segment[run] > unwritten_) clear_up_to(runs_.segment[run]);
@@ -61,7 +63,8 @@ class Sinks {
     N shares[kMaxTileRows];
     for (int run = 0; instruction.bias >= 0 && run < runs_.count; ++run) {
       double total = 0;
-      for (int r = runs_.start[run]; weights && r < runs_.start[run + 1]; ++r) total += *weights->at[r];
+      for (int r = runs_.start[run]; weights && r < runs_.start[run + 1]; ++r)
+        total += *weights->at[r];
       if (!weights) total = runs_.start[run + 1] - runs_.start[run];
       shares[run] = static_cast<N>(total + (run == 0 && runs_.resumes() ? *carried.share : 0));
     }
@@ -96,7 +99,9 @@ class Sinks {
   template <class T>
   static void combine_into(Reduction reduction, N* totals, const T* more, int64_t width) {
     visit_reducer(reduction, [&]<class Reducer>(Reducer) HWY_ATTR {
-      for_each_vector<V>(width, [&](auto at) HWY_ATTR { at.store(Reducer::combine(at.load(totals), at.load(more)), totals); });
+      for_each_vector<V>(width, [&](auto at) HWY_ATTR {
+        at.store(Reducer::combine(at.load(totals), at.load(more)), totals);
+      });
     });
   }
 
@@ -165,7 +170,8 @@ class Sinks {
       if (output.kind() == StepKind::kWrite || segment <= unwritten_) continue;
       const int64_t bytes = offset_of(output, segment - unwritten_);
       void* first = output_row(output, unwritten_);
-      output.base() < 0 ? std::memset(first, 0, bytes) : std::memmove(first, base_row(output, unwritten_), bytes);
+      output.base() < 0 ? std::memset(first, 0, bytes)
+                        : std::memmove(first, base_row(output, unwritten_), bytes);
     }
   }
 
@@ -186,8 +192,9 @@ class Sinks {
     const int ended = runs_.ended();
     N *totals[kMaxTileRows], divisors[kMaxTileRows];
     for (int run = 0; run < ended; ++run) {
-      totals[run] = is_direct ? static_cast<N*>(job_.outputs[output.port]) + runs_.segment[run] * output.width
-                              : room_of(instruction.result) + run * fold.values.width;
+      totals[run] =
+          is_direct ? static_cast<N*>(job_.outputs[output.port]) + runs_.segment[run] * output.width
+                    : room_of(instruction.result) + run * fold.values.width;
       if (is_mean) divisors[run] = static_cast<N>(runs_.length(run));
     }
     if (runs_.last_goes_on) totals[ended] = const_cast<N*>(fold.carried), divisors[ended] = 1;
@@ -216,7 +223,8 @@ class Sinks {
       if (output.base() >= 0) {
         FloatTypes::visit(job_.context.input(0).type, [&]<class T>(T) HWY_ATTR {
           if constexpr (std::is_same_v<Compute<T>, N>) {
-            combine_into(reduction_of(instruction), results, static_cast<const T*>(base_row(output, runs_.segment[run])), output.width);
+            combine_into(reduction_of(instruction), results,
+                         static_cast<const T*>(base_row(output, runs_.segment[run])), output.width);
           }
         });
       }

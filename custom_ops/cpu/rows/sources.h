@@ -12,7 +12,7 @@ struct RowSource {
   const void* data;
   int64_t rows, row_bytes;
   const Tensor* ids = nullptr;
-  bool is_in_order = false;  // Whether a tile's rows follow each other.
+  bool is_in_order = false;    // Whether a tile's rows follow each other.
   bool is_by_segment = false;  // Whether its ids are the group's, and so rise.
 
   // Of each row. The CPU finds the rest of a long one, and follows a slow stream by itself.

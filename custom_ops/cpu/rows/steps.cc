@@ -50,13 +50,15 @@ struct AddThen {
 };
 
 template <class Step>
-constexpr bool kIsCommon = std::is_same_v<Step, AddStep> || std::is_same_v<Step, SubStep> || std::is_same_v<Step, MulStep>;
+constexpr bool kIsCommon =
+    std::is_same_v<Step, AddStep> || std::is_same_v<Step, SubStep> || std::is_same_v<Step, MulStep>;
 template <class Activation>
 constexpr bool kIsCommon<AddThen<Activation>> = true;
 
 // Each column of the second operand stands for `repeat` columns.
 template <class N, class Step>
-void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, int rows, N* out, Prefetches& prefetches) {
+void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, int rows, N* out,
+              Prefetches& prefetches) {
   using V = VectorOf<N>;
   const Step step = {alpha};
   const Rows<N> x = operands.front(), y = operands[Step::kOperands > 1], z = operands.back();
@@ -70,11 +72,13 @@ void map_rows(float alpha, std::span<const Rows<N>> operands, int64_t repeat, in
       const N *row = x.at[r], *narrow = y.at[r];
       for (int64_t column = 0; column < y.width; ++column, row += repeat, out += repeat) {
         const V right(narrow[column]);
-        for_each_vector<V>(repeat, [&](auto at) HWY_ATTR { at.store(step(at.load(row), right, right), out); });
+        for_each_vector<V>(
+            repeat, [&](auto at) HWY_ATTR { at.store(step(at.load(row), right, right), out); });
       }
     }
   } else {
-    const bool is_one_row = x.is_packed && y.is_packed && z.is_packed && (x.width % V::kLanes || !prefetches.are_wanted());
+    const bool is_one_row = x.is_packed && y.is_packed && z.is_packed &&
+                            (x.width % V::kLanes || !prefetches.are_wanted());
     const Upcoming ahead = is_one_row ? Upcoming{} : prefetches.take();
     const auto map = [=](auto size) HWY_ATTR {
       for (int r = 0; r < (is_one_row ? 1 : rows); ++r) {
@@ -120,7 +124,8 @@ void sum_narrow_groups(Rows<N> x, const Rows<N>* y, int64_t size, int rows, N* o
   for (int r = 0; r < rows; ++r) {
     for (int64_t first = 0; first < x.width; first += size) {
       N total = 0;
-      for (int64_t i = first; i < first + size; ++i) total += y ? x.at[r][i] * y->at[r][i] : x.at[r][i];
+      for (int64_t i = first; i < first + size; ++i)
+        total += y ? x.at[r][i] * y->at[r][i] : x.at[r][i];
       *out++ = total;
     }
   }
@@ -140,7 +145,8 @@ HWY_NOINLINE void sum_groups(Rows<N> x, Rows<N> y, Size size, int rows, N* out, 
   };
   for (int r = 0; r < rows; ++r) {
     ahead.fetch(r);
-    for (const N *left = x.at[r], *right = y.at[r], *end = left + x.width; left < end; left += size, right += size) {
+    for (const N *left = x.at[r], *right = y.at[r], *end = left + x.width; left < end;
+         left += size, right += size) {
       V total(0);
       for_each_vector<V>(size, [&](auto at) HWY_ATTR {
         total = kIsProduct ? mul_add(at.load(left), at.load(right), total) : total + at.load(left);
@@ -155,8 +161,8 @@ HWY_NOINLINE void sum_groups(Rows<N> x, Rows<N> y, Size size, int rows, N* out, 
 // Two passes, so that a large mean does not cancel the variance. As many rows as a vector has lanes
 // share their horizontal sums, square roots and divisions.
 template <class N, class Size>
-HWY_NOINLINE void normalize_rows(const N* const* x, const N* scale, const N* bias, Size width, N epsilon, int rows,
-                                 N* out, Upcoming ahead) {
+HWY_NOINLINE void normalize_rows(const N* const* x, const N* scale, const N* bias, Size width,
+                                 N epsilon, int rows, N* out, Upcoming ahead) {
   using V = VectorOf<N>;
   alignas(kCacheLine) N means[kMaxTileRows], factors[kMaxTileRows];
   const auto average = [&](N* to, auto add) HWY_ATTR {
@@ -193,7 +199,8 @@ HWY_NOINLINE void normalize_rows(const N* const* x, const N* scale, const N* bia
 }  // namespace
 
 template <class N>
-void RowSteps<N>::elementwise(const Instruction& instruction, float alpha, Operands operands, int rows, N* out, Prefetches& ahead) {
+void RowSteps<N>::elementwise(const Instruction& instruction, float alpha, Operands operands,
+                              int rows, N* out, Prefetches& ahead) {
   using Loop = void (*)(float, Operands, int64_t, int, N*, Prefetches&);
   static const auto& loops = *[] {
     auto* all = new std::vector<std::array<Loop, 2>>;
@@ -203,7 +210,8 @@ void RowSteps<N>::elementwise(const Instruction& instruction, float alpha, Opera
     });
     return all;
   }();
-  loops[instruction.formula][instruction.adds_first](alpha, operands, instruction.repeat, rows, out, ahead);
+  loops[instruction.formula][instruction.adds_first](alpha, operands, instruction.repeat, rows, out,
+                                                     ahead);
 }
 
 template <class N>
@@ -234,7 +242,8 @@ void RowSteps<N>::sum(Operands operands, int64_t size, int rows, N* out, Prefetc
   const Rows<N> x = operands.front(), y = operands.back();
   if (size < 4) return sum_narrow_groups(x, operands.size() == 2 ? &y : nullptr, size, rows, out);
   if (operands.size() == 1) return sum_groups<N, false>(x, y, size, rows, out, ahead.take());
-  with_known_size<N>(size, [&](auto known) { sum_groups<N, true>(x, y, known, rows, out, ahead.take()); });
+  with_known_size<N>(
+      size, [&](auto known) { sum_groups<N, true>(x, y, known, rows, out, ahead.take()); });
 }
 
 template <class N>
@@ -243,7 +252,8 @@ void RowSteps<N>::max(Rows<N> x, int64_t size, int rows, N* out) {
   for (int r = 0; r < rows; ++r) {
     for (const N *group = x.at[r], *end = group + x.width; group < end; group += size) {
       V peak = Maximum::identity<V>();
-      for_each_vector<V>(size, [&](auto at) HWY_ATTR { peak = Maximum::combine(peak, at.load(group, peak)); });
+      for_each_vector<V>(
+          size, [&](auto at) HWY_ATTR { peak = Maximum::combine(peak, at.load(group, peak)); });
       *out++ = across_lanes<Maximum>(peak).lane0();
     }
   }
@@ -252,7 +262,8 @@ void RowSteps<N>::max(Rows<N> x, int64_t size, int rows, N* out) {
 template <class N>
 void RowSteps<N>::layer_norm(Operands operands, N epsilon, int rows, N* out, Prefetches& ahead) {
   with_known_size<N>(operands[0].width, [&](auto width) {
-    normalize_rows(operands[0].at, operands[1].at[0], operands[2].at[0], width, epsilon, rows, out, ahead.take());
+    normalize_rows(operands[0].at, operands[1].at[0], operands[2].at[0], width, epsilon, rows, out,
+                   ahead.take());
   });
 }
 
@@ -262,8 +273,10 @@ void RowSteps<N>::batch_norm(Operands operands, N epsilon, int rows, N* out) {
   const Rows<N> x = operands[0];
   for_each_vector<V>(x.width, [&](auto at) HWY_ATTR {
     const V bias = at.load(operands[2].at[0]), mean = at.load(operands[3].at[0]);
-    const V factor = at.load(operands[1].at[0]) / square_root(at.load(operands[4].at[0]) + V(epsilon));
-    for (int r = 0; r < rows; ++r) at.store(mul_add(at.load(x.at[r]) - mean, factor, bias), out + r * x.width);
+    const V factor =
+        at.load(operands[1].at[0]) / square_root(at.load(operands[4].at[0]) + V(epsilon));
+    for (int r = 0; r < rows; ++r)
+      at.store(mul_add(at.load(x.at[r]) - mean, factor, bias), out + r * x.width);
   });
 }
 

@@ -13,7 +13,8 @@ struct RowSteps {
   using Operands = std::span<const Rows<N>>;
 
   // `out` may be an operand's.
-  static void elementwise(const Instruction& instruction, float alpha, Operands operands, int rows, N* out, Prefetches& ahead);
+  static void elementwise(const Instruction& instruction, float alpha, Operands operands, int rows,
+                          N* out, Prefetches& ahead);
 
   static void concat(Operands operands, int rows, N* out);
   static void repeat(Rows<N> x, int64_t times, int rows, N* out);

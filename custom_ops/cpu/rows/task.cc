@@ -38,7 +38,8 @@ class Interpreter {
     addresses_ = layout.take<const N*>(schedule_.values.size() * tile_);
     located_ = layout.take<const void*>(job.sources.size() * tile_);
     located_next_ = layout.take<const void*>(job.sources.size() * tile_);
-    for (const RowSource& source : job.sources) strip_count_ += divide_up(source.bytes_to_prefetch(), Strip::kBytes);
+    for (const RowSource& source : job.sources)
+      strip_count_ += divide_up(source.bytes_to_prefetch(), Strip::kBytes);
     strips_ = layout.take<Strip>(strip_count_);
     values_ = layout.take<Rows<N>>(schedule_.values.size());
     operands_ = layout.take<Rows<N>>(most);
@@ -76,7 +77,8 @@ class Interpreter {
   void place_values() {
     for (size_t i = 0; i < schedule_.values.size(); ++i) {
       const TileValue& value = schedule_.values[i];
-      const bool is_packed = value.room >= 0 || (value.constant >= 0 && Weights<N>::is_tiled(value));
+      const bool is_packed =
+          value.room >= 0 || (value.constant >= 0 && Weights<N>::is_tiled(value));
       values_[i] = {addresses_ + i * tile_, value.width, is_packed};
       if (value.room < 0 && value.constant < 0) continue;
       const N* first = value.room >= 0 ? room_of(i) : job_.weights.constant(i);
@@ -88,7 +90,8 @@ class Interpreter {
   void list_strips() const {
     Strip* strip = strips_;
     for (int i = 0; i < std::ssize(job_.sources); ++i) {
-      for (int at = 0; at < job_.sources[i].bytes_to_prefetch(); at += Strip::kBytes) *strip++ = {i * tile_, at};
+      for (int at = 0; at < job_.sources[i].bytes_to_prefetch(); at += Strip::kBytes)
+        *strip++ = {i * tile_, at};
     }
   }
 
@@ -98,7 +101,8 @@ class Interpreter {
     for (size_t i = 0; count > 0 && i < job_.sources.size(); ++i) {
       if (!job_.sources[i].locate(job_.keys, first, count, located_next_ + i * tile_)) return false;
     }
-    ahead_.restart(count > 0 && strip_count_ > 0 ? Upcoming{located_next_, {strips_, strip_count_}} : Upcoming{});
+    ahead_.restart(count > 0 && strip_count_ > 0 ? Upcoming{located_next_, {strips_, strip_count_}}
+                                                 : Upcoming{});
     return true;
   }
 
@@ -168,7 +172,8 @@ class Interpreter {
     }
   }
 
-  void dense(const Instruction& instruction, int source, std::span<const Rows<N>> operands, N* out) {
+  void dense(const Instruction& instruction, int source, std::span<const Rows<N>> operands,
+             N* out) {
     size_t products = 0, addends = 0;
     for (const int index : instruction.parts) {
       const DensePart& part = schedule_.parts[index];
@@ -182,8 +187,8 @@ class Interpreter {
     }
     for (const Rows<N>& operand : operands) addends_[addends++] = {operand.at, 1};
     const int64_t width = values_[instruction.result].width;
-    run_layer<N>({{products_, products}, {addends_, addends}, width, instruction.clamps}, rows_, out,
-                 ahead_);
+    run_layer<N>({{products_, products}, {addends_, addends}, width, instruction.clamps}, rows_,
+                 out, ahead_);
   }
 
   const Job<N>& job_;

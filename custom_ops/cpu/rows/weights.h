@@ -29,16 +29,22 @@ class Weights {
   Weights(const Context& context, const Program& program, const Schedule& schedule, int tile_rows)
       : of_values_(schedule.values.size()) {
     int64_t size = 0;
-    const auto reserve = [&](int64_t more) { return std::exchange(size, size + round_up(more, kAlignment)); };
+    const auto reserve = [&](int64_t more) {
+      return std::exchange(size, size + round_up(more, kAlignment));
+    };
     for (size_t i = 0; i < schedule.values.size(); ++i) {
       const TileValue& value = schedule.values[i];
-      if (value.constant >= 0) of_values_[i] = reserve(value.width * (is_tiled(value) ? tile_rows : 1));
+      if (value.constant >= 0)
+        of_values_[i] = reserve(value.width * (is_tiled(value) ? tile_rows : 1));
     }
     for (const DensePart& part : schedule.parts) {
-      of_parts_.push_back(reserve(packed_size<N>(schedule.values[part.value].width, program.statements[part.matrices[0].statement].width)));
+      of_parts_.push_back(
+          reserve(packed_size<N>(schedule.values[part.value].width,
+                                 program.statements[part.matrices[0].statement].width)));
     }
     storage_.resize(size + kAlignment);
-    first_ = storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % kCacheLine / sizeof(N);
+    first_ =
+        storage_.data() + -reinterpret_cast<uintptr_t>(storage_.data()) % kCacheLine / sizeof(N);
     for (size_t i = 0; i < schedule.values.size(); ++i) {
       const TileValue& value = schedule.values[i];
       if (value.constant < 0) continue;
@@ -49,7 +55,8 @@ class Weights {
       }
     }
     for (size_t i = 0; i < schedule.parts.size(); ++i) {
-      pack(context, program, schedule.parts[i], schedule.values[schedule.parts[i].value].width, first_ + of_parts_[i]);
+      pack(context, program, schedule.parts[i], schedule.values[schedule.parts[i].value].width,
+           first_ + of_parts_[i]);
     }
   }
   Weights(const Weights&) = delete;
@@ -73,17 +80,20 @@ class Weights {
     return elements;
   }
 
-  void pack(const Context& context, const Program& program, const DensePart& part, int64_t depth, N* to) {
+  void pack(const Context& context, const Program& program, const DensePart& part, int64_t depth,
+            N* to) {
     const int64_t width = program.statements[part.matrices[0].statement].width;
     std::vector<N> sum(depth * width), line(std::max(depth, width));
     for (const auto [statement, first] : part.matrices) {
       const Statement& matrix = program.statements[statement];
       const bool is_transposed = matrix.kind() == StepKind::kTransposedMatrix;
-      const auto [lines, length] = is_transposed ? std::pair(width, depth) : std::pair(depth, width);
+      const auto [lines, length] =
+          is_transposed ? std::pair(width, depth) : std::pair(depth, width);
       for (int64_t i = 0; i < lines; ++i) {
         const int64_t start = is_transposed ? i * matrix.depth + first : (first + i) * width;
         read_elements(context.input(matrix.port), start, length, line.data());
-        for (int64_t j = 0; j < length; ++j) sum[is_transposed ? j * width + i : i * width + j] += line[j];
+        for (int64_t j = 0; j < length; ++j)
+          sum[is_transposed ? j * width + i : i * width + j] += line[j];
       }
     }
     std::vector<N>& largest = largest_.emplace_back(depth);

@@ -21,7 +21,8 @@ inline constexpr int kAhead = 128;
 // Narrow ones go by so quickly that it takes about a hundred to cover a trip to memory; but where
 // the third-level cache answers, so many would only crowd the first.
 inline int64_t lead_for(int64_t bytes, int64_t spread) {
-  return std::clamp<int64_t>(kScatteredBytesAhead / bytes, 2, outgrows_cache_at_random(spread) ? kAhead : kAhead / 4);
+  return std::clamp<int64_t>(kScatteredBytesAhead / bytes, 2,
+                             outgrows_cache_at_random(spread) ? kAhead : kAhead / 4);
 }
 
 inline int block_size(int64_t begin, int64_t end) {

@@ -3,8 +3,8 @@
 #include <atomic>
 
 #include "cpu/segments/narrow_runs.h"
-#include "cpu/segments/tiles.h"
 #include "cpu/segments/sink.h"
+#include "cpu/segments/tiles.h"
 
 ORT_EXT_BEGIN_ISA
 namespace {
@@ -211,7 +211,7 @@ bool reduce(Context& context, const SegmentPlan& plan, const Order& order, void*
       count += counts[next * panels];
     }
     Sink<T, Reducer>(plan, out).write_row(tasks[first].first_segment, {0, width},
-                                            totals + first * width, count);
+                                          totals + first * width, count);
   }
   return true;
 }

@@ -32,7 +32,8 @@ bool scan_runs(const Messages& messages, const Block& block, Compute<T>* totals)
   using Index = hwy::MakeSigned<Compute<T>>;
   const hn::RebindToSigned<typename V::Tag> indices;
   const int64_t width = messages.width, row_bytes = width * sizeof(T), length = block.length;
-  const Source<T> source(block, row_bytes, lead_for(V::kLanes * sizeof(T), messages.rows * row_bytes));
+  const Source<T> source(block, row_bytes,
+                         lead_for(V::kLanes * sizeof(T), messages.rows * row_bytes));
   const void* upcoming = block.upcoming_ids;
 
   alignas(kCacheLine) Index advance[kBlock];

@@ -32,7 +32,7 @@ void multiply_by(const Messages& messages, const Block& block, int i, Columns co
 
 template <class T>
 bool multiply_chunk(const SegmentPlan& plan, const Order& order, Chunk rest, Columns columns,
-                      void* out) {
+                    void* out) {
   SegmentPlan finishing = plan;
   if (plan.base) finishing.finish.start = Start::kBaseIfEmpty;  // It is in the totals already.
   const Sink<T, Product> sink(finishing, out);

@@ -159,8 +159,9 @@ void segment_softmax(Context& context) {
   if (plan.messages.count == 0 || plan.messages.width == 0) return check_indices(context, plan);
   const Strategy strategy = choose_strategy(context, plan, {.runs = false, .in_output = false});
   FloatTypes::visit(plan.type, [&]<class T>(T) {
-    strategy == Strategy::kTables ? softmax_by_tables(context, plan, table_count(plan), static_cast<T*>(out))
-          : softmax_by_runs(context, plan, static_cast<T*>(out));
+    strategy == Strategy::kTables
+        ? softmax_by_tables(context, plan, table_count(plan), static_cast<T*>(out))
+        : softmax_by_runs(context, plan, static_cast<T*>(out));
   });
 }
 

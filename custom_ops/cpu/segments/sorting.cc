@@ -5,7 +5,8 @@ ORT_EXT_BEGIN_ISA
 
 std::optional<Buckets> first_of_two_passes(Context& context, const SegmentPlan& plan) {
   const int bits = std::bit_width<uint64_t>(plan.segments.count);
-  if (bits <= kMaxDigitBits || bits > 2 * kMaxDigitBits || plan.messages.count < kFewestBucketedMessages ||
+  if (bits <= kMaxDigitBits || bits > 2 * kMaxDigitBits ||
+      plan.messages.count < kFewestBucketedMessages ||
       plan.segments.count > 2 * plan.messages.count) {
     return std::nullopt;
   }

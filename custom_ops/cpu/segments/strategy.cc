@@ -67,7 +67,8 @@ std::unique_ptr<NodeState> read_forced_strategy(const NodeInfo&) {
   if (name == nullptr || *name == '\0') return forced;
   const auto found = std::ranges::find(kNames, name);
   if (found == kNames.end()) {
-    fail("ORT_EXT_STRATEGY is '", printable(name), "', but must be ", one_of(std::vector(kNames.begin(), kNames.end())));
+    fail("ORT_EXT_STRATEGY is '", printable(name), "', but must be ",
+         one_of(std::vector(kNames.begin(), kNames.end())));
   }
   forced->strategy = static_cast<Strategy>(found - kNames.begin());
   return forced;
@@ -82,6 +83,8 @@ Strategy choose_strategy(Context& context, const SegmentPlan& plan, Abilities ab
   return chosen;
 }
 
-int64_t table_count(const SegmentPlan& plan) { return std::max<int64_t>(affordable_tables(plan), 1); }
+int64_t table_count(const SegmentPlan& plan) {
+  return std::max<int64_t>(affordable_tables(plan), 1);
+}
 
 ORT_EXT_END_ISA

@@ -34,7 +34,8 @@ Prefetching choose_prefetching(const RowLayout& table, int64_t table_rows, const
   const int64_t scattered =
       table_rows * table.bytes + (is_contiguous ? 0 : messages.rows * row_bytes);
   const int64_t in_order = messages.count * (kIdBytes + (is_contiguous ? row_bytes : kIdBytes));
-  return {outgrows_cache_at_random(scattered), lead_for(row_bytes, scattered), in_order > kCacheBytes};
+  return {outgrows_cache_at_random(scattered), lead_for(row_bytes, scattered),
+          in_order > kCacheBytes};
 }
 
 // Lays rows that are narrower than a vector end to end, each total with its row's count beside it.
@@ -137,7 +138,7 @@ void write_table(const Sink<T, Reducer>& sink, const Table<Compute<T>>& table,
   const int64_t width = table.width;
   if (table.stride == width && table.counts == Counts::kNone) {
     return sink.write_elements((first_segment + first) * width, (end - first) * width,
-                                 table.row(first), nullptr);
+                               table.row(first), nullptr);
   }
   for (const int64_t most = kBufferElements / table.stride; first < end; first += most) {
     const int64_t rows = std::min(most, end - first);
@@ -153,9 +154,9 @@ void write_table(const Sink<T, Reducer>& sink, const Table<Compute<T>>& table,
   }
 }
 
-#define ORT_EXT_INSTANTIATE(T, Reducer)                                                            \
-  template bool scatter<T, Reducer>(Table<Compute<T>>&, const Messages&, MessageBlock&, IndexBlock&,    \
-                                    int);                                                          \
+#define ORT_EXT_INSTANTIATE(T, Reducer)                                                          \
+  template bool scatter<T, Reducer>(Table<Compute<T>>&, const Messages&, MessageBlock&,          \
+                                    IndexBlock&, int);                                           \
   template void write_table(const Sink<T, Reducer>&, const Table<Compute<T>>&, int64_t, int64_t, \
                             int64_t);
 #define ORT_EXT_INSTANTIATE_REDUCERS(T) \

@@ -57,8 +57,10 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<T>& batch, C
     if (may_straddle) prefetch(kVectors == 1 ? row : late, kVectors * kVectorBytes - 1);
   };
 
-  const Source<T> source(block, row_bytes, lead, kExact ? 1 : messages.weights_per_message, tile.begin);
-  const bool has_own_weights = kWeighting == Weighting::kPerMessage || kWeighting == Weighting::kPerElement;
+  const Source<T> source(block, row_bytes, lead, kExact ? 1 : messages.weights_per_message,
+                         tile.begin);
+  const bool has_own_weights =
+      kWeighting == Weighting::kPerMessage || kWeighting == Weighting::kPerElement;
   const int64_t first_weight = has_own_weights ? tile.begin / messages.columns_per_weight : 0;
   int64_t weight_of[kVectors] = {};
   if constexpr (kWeighting == Weighting::kPerHead) {

@@ -88,7 +88,8 @@ struct Combine {
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
-    run_short_groups(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, IdSummary* summary) {
+    run_short_groups(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
+                     IdSummary* summary) {
   const Team team = tiling.team;
   const auto [group, column, exists] = tiling.place();
   const int64_t begin = exists ? groups.start(group) : 0,
@@ -112,13 +113,14 @@ constexpr int kResidentChunks = std::max(Job::kResidentBlocks - 1, 2);
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
-    fold_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, Partials<Job> partials) {
+    fold_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
+                Partials<Job> partials) {
   const Tiling::Place at = tiling.place();
   auto state = job.identity();
   if (at.exists) {
-    long_groups.for_each_piece(groups, tiling.team, long_groups.owner_of(at.row), at.row, [&](Span span) {
-      state = job.combine(state, job.fold(span, at.column));
-    });
+    long_groups.for_each_piece(
+        groups, tiling.team, long_groups.owner_of(at.row), at.row,
+        [&](Span span) { state = job.combine(state, job.fold(span, at.column)); });
   }
   state = tiling.team.merge(state, job.identity(), Combine<Job>{job});
   if (at.exists && tiling.team.split() == 0) partials.at(at.row, at.column) = state;
@@ -127,7 +129,8 @@ __global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
 // A job that writes messages gets its total back in place of the group's first partial result.
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
-    merge_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, Partials<Job> partials) {
+    merge_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
+                 Partials<Job> partials) {
   const auto [row, column, exists] = tiling.place();
   const auto [group, first_chunk] = long_groups.groups[row];
   const int64_t chunks = long_groups.chunks_for(groups.start(group + 1) - groups.start(group));
@@ -150,13 +153,14 @@ __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
-    write_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups, Partials<Job> partials) {
+    write_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
+                 Partials<Job> partials) {
   const Tiling::Place at = tiling.place();
   if (!at.exists) return;
   const LongGroup owner = long_groups.owner_of(at.row);
   const auto total = partials.at(owner.first_chunk, at.column);
   long_groups.for_each_piece(groups, tiling.team, owner, at.row,
-                         [&](Span span) { job.write(span, at.column, total); });
+                             [&](Span span) { job.write(span, at.column, total); });
 }
 
 // There must be a group and a column.
@@ -188,7 +192,8 @@ void run_job(Stream& stream, const Grouping& grouping, const Groups& groups, int
   };
   launch(fold_chunks<Job>, {block, long_groups.chunks, columns});
   launch(merge_chunks<Job>, {block, long_groups.count, columns});
-  if constexpr (Job::kWritesMessages) launch(write_chunks<Job>, {block, long_groups.chunks, columns});
+  if constexpr (Job::kWritesMessages)
+    launch(write_chunks<Job>, {block, long_groups.chunks, columns});
 }
 
 }  // namespace ort_ext::cuda

@@ -109,7 +109,7 @@ class Fusion:
 
         def compute(term: Term, writer: ProgramWriter) -> str | None:
             step = own.get(term) or self._flow.recomputed.get(term)
-            return step and step.write(writer)
+            return step.write(writer) if step else None
 
         writer = ProgramWriter(editor, compute)
         for term in members:

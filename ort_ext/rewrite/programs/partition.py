@@ -35,7 +35,9 @@ class Partition:
             else:
                 other = self._steps.get(source)
                 yield source, bool(step and other and not other.group and other.rows == step.rows)
-        yield from ((x, False) for x in (self._flow.needs[term] if step else self._flow.reads(term)))
+        yield from (
+            (x, False) for x in (self._flow.needs[term] if step else self._flow.reads(term))
+        )
 
     def _gap(self, source: Term, is_by_rows: bool) -> int:
         return source in self._steps and not is_by_rows
@@ -51,7 +53,7 @@ class Partition:
         for term in reversed(self._sources):
             if term in self._steps and not self._steps[term].group and term in latest:
                 self._stages[term] = latest[term]
-            # A program looks through these, so only other readers make them hold their sources back.
+            # A program looks through these, so they hold their sources back only for others.
             is_seen_through = unviewed(term) is not term or self._flow.whole_for(term) is not None
             if is_seen_through and term not in latest and term not in self._flow.outputs:
                 continue
@@ -88,7 +90,9 @@ class Partition:
         for members in merged.values():
             # A program reduces by one list of ids. Reductions by any other read its stored rows.
             chosen = [key for key, _ in self._groups(members).most_common(1)]
-            kept = [x for x in members if not (group := self._steps[x].group) or group.key in chosen]
+            kept = [
+                x for x in members if not (group := self._steps[x].group) or group.key in chosen
+            ]
             kept.sort(key=self._order.__getitem__)
             yield from (kept[at : at + _MOST_NODES] for at in range(0, len(kept), _MOST_NODES))
 

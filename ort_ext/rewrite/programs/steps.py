@@ -10,7 +10,14 @@ from onnx_ir import DataType
 
 from ort_ext.rewrite.analysis.sizes import Size, origins, product, stretches_to
 from ort_ext.rewrite.analysis.terms import Term, UnprovedError
-from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_count, row_dims, row_width, unviewed
+from ort_ext.rewrite.programs.rows import (
+    as_lookup,
+    leading_axes,
+    row_count,
+    row_dims,
+    row_width,
+    unviewed,
+)
 from ort_ext.rewrite.programs.writer import Group, ProgramWriter
 from ort_ext.rewrite.rules.reduction import Reduction
 from ort_ext.rewrite.targets import Target
@@ -64,7 +71,9 @@ def _aligned(operand: Term, term: Term) -> tuple[tuple[Size, ...], tuple[Size, .
 
 def _is_per_row(operand: Term, term: Term) -> bool:
     is_shared = product(_aligned(operand, term)[0]) == 1
-    return not is_shared or (row_count(term) == 1 and operand.rank == term.rank and not operand.static)
+    return not is_shared or (
+        row_count(term) == 1 and operand.rank == term.rank and not operand.static
+    )
 
 
 def _spread(writer: ProgramWriter, operand: Term, term: Term) -> str:
@@ -84,7 +93,9 @@ def _plan_broadcast(own: Sequence[Size], wanted: Sequence[Size]) -> tuple[int, i
     return (copies, times) if fits and copies <= 64 else None  # type: ignore[operator, return-value]
 
 
-def _broadcast(writer: ProgramWriter, name: str, own: Sequence[Size], wanted: Sequence[Size]) -> str:
+def _broadcast(
+    writer: ProgramWriter, name: str, own: Sequence[Size], wanted: Sequence[Size]
+) -> str:
     copies, times = _plan_broadcast(own, wanted) or (1, 1)
     name = writer.step("repeat", name, times)
     return writer.step("concat", *[name] * copies) if copies > 1 else name
@@ -102,13 +113,23 @@ def _can_spread(operand: Term, term: Term) -> bool:
     return _plan_broadcast(own, row_dims(term)) is not None
 
 
-def _over(term: Term, operands: Sequence[Term], write: Callable[[ProgramWriter, list[str]], str], cost: float = 1) -> RowStep | None:
+def _over(
+    term: Term,
+    operands: Sequence[Term],
+    write: Callable[[ProgramWriter, list[str]], str],
+    cost: float = 1,
+) -> RowStep | None:
     """A step on operands that broadcast to `term`."""
     if not all(_can_spread(operand, term) for operand in operands):
         raise UnprovedError("it may broadcast along an axis in the middle")
     if not (per_row := [operand for operand in operands if _is_per_row(operand, term)]):
         return None
-    return RowStep(row_count(term), per_row, lambda w: write(w, [_spread(w, x, term) for x in operands]), cost=cost)
+    return RowStep(
+        row_count(term),
+        per_row,
+        lambda w: write(w, [_spread(w, x, term) for x in operands]),
+        cost=cost,
+    )
 
 
 def _on_rows(term: Term, operands: Sequence[Term], write: Write, cost: float = 1) -> RowStep | None:
@@ -141,7 +162,9 @@ def _elementwise(term: Term, _: Target) -> RowStep | None:
             swish = _over(term, [x], lambda w, names: w.step("Swish", *names), _FUNCTION_COST)
             return swish and dataclasses.replace(swish, absorbs=[gate])
     cost = 1 if name in _ARITHMETIC else _FUNCTION_COST
-    return _over(term, operands, lambda w, names: w.step(name, *names, *map(term.get, step.numbers)), cost)
+    return _over(
+        term, operands, lambda w, names: w.step(name, *names, *map(term.get, step.numbers)), cost
+    )
 
 
 def _gelu(term: Term, _: Target) -> RowStep | None:
@@ -178,14 +201,20 @@ def _power(term: Term, _: Target) -> RowStep | None:
 
 def _prelu(term: Term, _: Target) -> RowStep | None:
     def write(w: ProgramWriter, names: list[str]) -> str:
-        return w.step("Where", w.step("Less", names[0], w.step("number", 0)), w.step("Mul", *names), names[0])
+        return w.step(
+            "Where", w.step("Less", names[0], w.step("number", 0)), w.step("Mul", *names), names[0]
+        )
 
     return _over(term, term.inputs, write, cost=3)
 
 
 def _cast(term: Term, _: Target) -> RowStep | None:
     """A mask that a program has made is 1 and 0 already."""
-    is_own_mask = term[0].dtype == DataType.BOOL and term[0].op in STEPS and term[0][0].dtype == DataType.FLOAT
+    is_own_mask = (
+        term[0].dtype == DataType.BOOL
+        and term[0].op in STEPS
+        and term[0][0].dtype == DataType.FLOAT
+    )
     return _over(term, term.inputs, lambda _, names: names[0], cost=0) if is_own_mask else None
 
 
@@ -216,13 +245,19 @@ def _expand(term: Term, _: Target) -> RowStep | None:
     if term.reshaped_from or source.rank != term.rank or row_count(source) != row_count(term):
         return None
     width = row_width(term) or 1
-    return _over(term, [source], lambda w, names: w.step("repeat", names[0], width) if row_width(source) == 1 else names[0])
+    return _over(
+        term,
+        [source],
+        lambda w, names: w.step("repeat", names[0], width) if row_width(source) == 1 else names[0],
+    )
 
 
 def _dense(term: Term, target: Target) -> RowStep | None:
     x, matrix, bias = term["A"], term["B"], term[2]
     is_transposed = term.op == "Gemm" and term.get("transB")
-    is_plain = term.op == "MatMul" or (not term.get("transA") and term.get("alpha") == 1 == term.get("beta"))
+    is_plain = term.op == "MatMul" or (
+        not term.get("transA") and term.get("alpha") == 1 == term.get("beta")
+    )
     size = product(matrix.dims)
     if not is_plain or matrix.rank != 2 or x.rank < 2 or not isinstance(size, int) or not size:
         return None
@@ -244,7 +279,9 @@ def _dense(term: Term, target: Target) -> RowStep | None:
 def _is_alone(term: Term) -> bool:
     """Whether its node's other outputs, if it has any, are unused."""
     node = term.value.producer()
-    return node is not None and term.value.index() == 0 and not any(x.name for x in node.outputs[1:])
+    return (
+        node is not None and term.value.index() == 0 and not any(x.name for x in node.outputs[1:])
+    )
 
 
 def _layer_norm(term: Term, _: Target) -> RowStep | None:
@@ -257,7 +294,9 @@ def _layer_norm(term: Term, _: Target) -> RowStep | None:
     return _on_rows(
         term,
         [x],
-        lambda w: w.step("layer_norm", w.value(x), w.vector(scale), w.vector(bias), term.get("epsilon")),
+        lambda w: w.step(
+            "layer_norm", w.value(x), w.vector(scale), w.vector(bias), term.get("epsilon")
+        ),
         _FUNCTION_COST,
     )
 
@@ -268,7 +307,11 @@ def _batch_norm(term: Term, _: Target) -> RowStep | None:
         return None
     if any(vector.dims != term.dims[1:] or vector.dtype != term.dtype for vector in vectors):
         return None
-    return _on_rows(term, [x], lambda w: w.step("batch_norm", w.value(x), *map(w.vector, vectors), term.get("epsilon")))
+    return _on_rows(
+        term,
+        [x],
+        lambda w: w.step("batch_norm", w.value(x), *map(w.vector, vectors), term.get("epsilon")),
+    )
 
 
 def _concat(term: Term, _: Target) -> RowStep | None:
@@ -289,7 +332,13 @@ def _columns(term: Term, axis: int, start: int) -> RowStep | None:
 def _column(term: Term, _: Target) -> RowStep | None:
     axis, index = term["data"].axis(term.get("axis")), term["indices"]
     size = term["data"].dims[axis]
-    if not row_width(term) or term.reshaped_from or index.shape != () or not isinstance(size, int) or not index.static:
+    if (
+        not row_width(term)
+        or term.reshaped_from
+        or index.shape != ()
+        or not isinstance(size, int)
+        or not index.static
+    ):
         return None
     at = index.fill
     return _columns(term, axis, at % size) if isinstance(at, int) and -size <= at < size else None
@@ -310,7 +359,9 @@ def _split(term: Term, _: Target) -> RowStep | None:
     whole = term["input"].dims[axis]
     if node is None or not isinstance(whole, int) or (term["split"] and not term["split"].static):
         return None
-    start = sum(term["split"].ints[:index]) if term["split"] else index * -(-whole // len(node.outputs))
+    start = (
+        sum(term["split"].ints[:index]) if term["split"] else index * -(-whole // len(node.outputs))
+    )
     return _columns(term, axis, start)
 
 
@@ -351,7 +402,9 @@ def _scores_of(weights: Term, reduction: Reduction) -> Term | None:
     if reduction.kind != "sum" or reduction.base:
         return None
     own = reduction.changed(
-        ids=softmax["segment_ids"], count=softmax["num_segments"], negative_ids=softmax.get("negative_ids")
+        ids=softmax["segment_ids"],
+        count=softmax["num_segments"],
+        negative_ids=softmax.get("negative_ids"),
     )
     return softmax["scores"] if own.groups_like(reduction) else None
 
@@ -361,11 +414,22 @@ def _reduce(term: Term, _: Target) -> RowStep | None:
     if not (found and (found.count or found.base) and found.ids.rank == 1):
         return None
     name = f"{'scatter' if found.base else 'segment'}_{found.kind}"
-    if name not in STEPS or not found.include_self or found.empty != "zero" or found.negative_ids == "drop":
+    if (
+        name not in STEPS
+        or not found.include_self
+        or found.empty != "zero"
+        or found.negative_ids == "drop"
+    ):
         return None
-    if not all(row_width(x) and leading_axes(x) == 1 for x in (term, found.data, found.weights) if x):
+    if not all(
+        row_width(x) and leading_axes(x) == 1 for x in (term, found.data, found.weights) if x
+    ):
         return None
-    is_swapped = found.weights.shape == found.data.shape and not found.indices and _scores_of(found.data, found)
+    is_swapped = (
+        found.weights.shape == found.data.shape
+        and not found.indices
+        and _scores_of(found.data, found)
+    )
     r = found.changed(data=found.weights, weights=found.data) if is_swapped else found
     scores, width = _scores_of(r.weights, r), row_width(term) or 0
     group = Group(r.ids, r.count or r.base.dims[0], r.negative_ids)

@@ -30,7 +30,11 @@ class Group:
 
     @property
     def size(self) -> Term | Size:
-        return self.count.elements[0] if isinstance(self.count, Term) and self.count.elements else self.count
+        return (
+            self.count.elements[0]
+            if isinstance(self.count, Term) and self.count.elements
+            else self.count
+        )
 
     def count_term(self, editor: Editor) -> Term:
         return self.count if isinstance(self.count, Term) else editor.sizes([self.count])
@@ -39,7 +43,9 @@ class Group:
 class ProgramWriter:
     """`compute` writes the steps of a term of the program's own, and gives None for another."""
 
-    def __init__(self, editor: Editor, compute: Callable[[Term, ProgramWriter], str | None]) -> None:
+    def __init__(
+        self, editor: Editor, compute: Callable[[Term, ProgramWriter], str | None]
+    ) -> None:
         self.outputs: list[Term] = []
         self._editor, self._compute = editor, compute
         self._inputs: dict[str, tuple[Term, str, tuple[object, ...]]] = {}
@@ -118,7 +124,10 @@ class ProgramWriter:
         if self._group is None:
             self._group = group
             step = "group" if group.negative_ids == "wrap" else "unsigned_group"
-            ids, count = self.input(group.ids, "ids"), self.input(group.count_term(self._editor), "count")
+            ids, count = (
+                self.input(group.ids, "ids"),
+                self.input(group.count_term(self._editor), "count"),
+            )
             self._names["group"] = self.step(step, ids, count)
         return self._names["group"]
 
@@ -145,7 +154,11 @@ class ProgramWriter:
         others = [(name, term, step) for name, term, step in inputs if term is not group.ids]
         carried = others[0][1] if [step for _, _, step in others] == ["ids"] else ABSENT
         ids, order = editor.ours_with_outputs(
-            "SortSegments", group.ids, group.count_term(editor), carried, negative_ids=group.negative_ids
+            "SortSegments",
+            group.ids,
+            group.count_term(editor),
+            carried,
+            negative_ids=group.negative_ids,
         )
         self._inputs[self.input(group.ids, "ids")] = ids, "ids", ()
         for name, term, step in others:

@@ -82,7 +82,7 @@ def _reset_by(scatter: Term) -> Term:
 
 
 def _is_written_for_a_mean(reset: Term, scatter: Term) -> bool:
-    """The exporter spells out that neither reduces, and gives the zeros the shape of the updates."""
+    """The exporter spells out that neither reduces, and shapes the zeros like the updates."""
     nodes = (term.value.producer() for term in (reset, scatter))
     is_spelt_out = all(node and "reduction" in node.attributes for node in nodes)
     zeros, updates = reset["updates"], scatter["updates"]
@@ -99,7 +99,9 @@ def mean_that_overwrites(editor: Editor, term: Term) -> Term | None:
     is_mean: object
     if call is None:
         # Without metadata only include_self=False shows, by the zeros that it writes first.
-        is_mean = reset and _is_written_for_a_mean(reset, term) and repeats_of(term) is Repeats.DIFFER
+        is_mean = (
+            reset and _is_written_for_a_mean(reset, term) and repeats_of(term) is Repeats.DIFFER
+        )
         include_self = False
     else:
         is_mean = call["name"].startswith("aten.scatter_reduce") and re.search(

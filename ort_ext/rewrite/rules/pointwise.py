@@ -50,5 +50,7 @@ def step_before_transpose(editor: Editor, term: Term, moved: Term) -> Term | Non
         return None
     # BatchNormalization finds the channels on axis 1.
     flat = editor.reshape(rows, [product(rows.dims[:-1]), rows.dims[-1]])
-    result = editor.reshape(editor.op(term.op, flat, *term.inputs[1:], **term.attributes), rows.dims)
+    result = editor.reshape(
+        editor.op(term.op, flat, *term.inputs[1:], **term.attributes), rows.dims
+    )
     return editor.op("Transpose", result, perm=permutation(moved))

@@ -75,7 +75,7 @@ def _is_laid_along(index: Term, vector: Term, axis: int) -> bool:
 def _updates_vary(scatter: Term) -> bool:
     """Whether the updates are seen to depend on their position, other than through the index.
 
-    It walks back from the updates along the axis that counts them. What it cannot follow is no proof.
+    It walks back along the axis that counts them. What it cannot follow is no proof.
     """
     keys = _keys(scatter["indices"])
     axis = None

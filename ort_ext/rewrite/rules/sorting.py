@@ -39,7 +39,9 @@ def sorting_rule(terms: Iterable[Term], target: Target) -> Rule | None:
 
 
 def _has_constant_edges(term: Term) -> bool:
-    return all(term[name].static for name in ("segment_ids", "indices", "weights")) and isinstance(term.dims[0], int)
+    return all(term[name].static for name in ("segment_ids", "indices", "weights")) and isinstance(
+        term.dims[0], int
+    )
 
 
 def _count(reduction: Reduction) -> tuple[Size, ...] | None:
