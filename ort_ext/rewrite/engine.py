@@ -147,21 +147,12 @@ class Optimizer:
             self._target.runs_our_operators and passes.WORTH_FUSING & _count_operators(model).keys()
         )
         if is_fused:
-            stopped: list[Finding] = []
-            if self._target.runs_programs:
-                settle(passes.ABSORB)
-            # A bias that FUSE takes out of a Gemm may join the nodes after it.
-            while True:
-                if self._target.runs_programs:
-                    stopped += settle(passes.MAKE_PROGRAMS).left
-                before = report.replaced.total()
-                last = settle(passes.FUSE)
-                if report.replaced.total() == before or not self._target.runs_programs:
-                    break
+            while self._target.runs_programs and not improve(passes.ABSORB)[0].has_tried_programs:
+                pass
+            last = settle(passes.FUSE)
             if sort := sorting_rule(last.terms, self._target):
                 improve(passes.grouping(sort))
                 last = settle(passes.FUSE)
-            report.left = list(dict.fromkeys(report.left + stopped))
         declarations = Declarations(model)
         if report.has_changes and (is_fused or declarations.are_ambiguous):
             for term in last.terms:

@@ -104,12 +104,10 @@ _ALGEBRA = (
 # way for another, so passes 3 to 5 repeat together until nothing changes.
 _ABSORB = (*_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.absorb_gather)
 _POINTWISE = (pointwise.pointwise_conv, pointwise.step_before_transpose)
-ABSORB = Pass("Fusing", _ABSORB + _POINTWISE, tidies=True)
-
 # Connected row-wise nodes then become programs, where the target runs those.
-MAKE_PROGRAMS = Pass("Making programs", (), makes_programs=True)
+ABSORB = Pass("Making programs", _ABSORB + _POINTWISE, tidies=True, makes_programs=True)
 
-# These merge what no program took.
+# These merge what no program took. A bias that leaves its Gemm may then join one.
 _MERGE = (
     absorb.absorb_addend,
     biases.bias_of_gemm,
@@ -117,7 +115,7 @@ _MERGE = (
     biases.relu,
     streamline.add_lookups,
 )
-FUSE = Pass("Fusing", _ABSORB + _MERGE, tidies=True)
+FUSE = Pass("Fusing", _ABSORB + _MERGE, tidies=True, makes_programs=True)
 
 
 # 6. Group edges, once it is settled which reductions read them.

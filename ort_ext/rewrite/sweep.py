@@ -33,7 +33,7 @@ class Pass:
         is_dry: Whether the rules' results are thrown away.
         tidies: Whether idle and repeated nodes go.
         tidies_after: They also do from the first of these operators on.
-        makes_programs: Whether row-wise nodes are fused at the end, when all are known.
+        makes_programs: Whether row-wise nodes are fused at the end, once no rule applies.
     """
 
     name: str
@@ -72,6 +72,7 @@ class Sweep:
         self.applied: list[Finding] = []
         self.left: list[Finding] = []
         self.faults: list[Finding] = []
+        self.has_tried_programs = False
         self._pass, self._advance, self._tidies = current, advance, current.tidies
         self._rules, self._marks = _by_root(current.rules), _by_root(current.marks)
         analyzer = Analyzer(model, assumptions, is_literal=current.is_literal)
@@ -92,7 +93,9 @@ class Sweep:
                         self._visit_graph(subgraph)
                 if terms.depth == 1:
                     self._advance()
-            if terms.depth == 1 and self._pass.makes_programs:
+            makes_programs = self._pass.makes_programs and self._editor.target.runs_programs
+            if terms.depth == 1 and makes_programs and not self.applied:
+                self.has_tried_programs = True
                 fusion = Fusion(self._editor)
                 self.applied += fusion.applied
                 self.left += fusion.left
