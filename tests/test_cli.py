@@ -61,6 +61,11 @@ def test_demo(command):
     assert command("demo", "--nodes", 0)[0] == 1
 
 
+@pytest.mark.parametrize("name", ["out.ort", "out.json", "out.onnxtxt"])
+def test_output_named_like_another_format_is_refused(command, name):
+    assert_refused(command, "model.onnx", "-o", name, saying="only binary .onnx is written")
+
+
 def test_optimize_compares_and_writes(command):
     name = "rapide [bold] é.onnx"
     status, output, _ = command("optimize", "model.onnx", "-o", name, "--inputs", "sample.npz")

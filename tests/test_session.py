@@ -318,6 +318,18 @@ def test_the_runtimes_own_keywords():
             ort_ext.create_session(biased(1), **wrong)
 
 
+def test_model_by_the_runtimes_keyword():
+    session = ort_ext.create_session(path_or_bytes=demo.build_model().SerializeToString())
+    assert len(session.run(None, demo.build_inputs(30, 100))[0]) == 30
+
+
+def test_attribute_without_a_type_is_damage():
+    model = demo.build_model()
+    next(node for node in model.graph.node if node.attribute).attribute[0].ClearField("type")
+    with pytest.raises(ModelError, match="has no type"):
+        ort_ext.optimize(model)
+
+
 def test_model_with_a_map_output_is_optimized():
     body = "s = Softplus(x)  y = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 7]>(s)"
     model = parse("(float[N, 2] x) => (seq(map(int64, float)) y)", body)
