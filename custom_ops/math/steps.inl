@@ -19,6 +19,13 @@ struct Logarithm {
   }
 };
 
+struct Arctangent {
+  template <class T>
+  ORT_EXT_HOST_DEVICE T operator()(T x) const {
+    return static_cast<T>(::atan(static_cast<double>(x)));
+  }
+};
+
 struct ErrorFunction {
   template <class T>
   ORT_EXT_HOST_DEVICE T operator()(T x) const {
@@ -67,6 +74,7 @@ ORT_EXT_INLINE V cosine(V x) {
   STEP(Log,            1, "",      map_lanes(x, Logarithm{}))                \
   STEP(Sin,            1, "",      sin_of_twice(V(0.5), x))                  \
   STEP(Cos,            1, "",      cosine(x))                                \
+  STEP(Atan,           1, "",      map_lanes(x, Arctangent{}))               \
   STEP(Erf,            1, "",      error_function(x))                        \
   STEP(Tanh,           1, "",      with_sign_of(positive_tanh(magnitude(x)), x)) \
   STEP(Sigmoid,        1, "",      times_sigmoid(V(1), x))                   \

@@ -37,6 +37,8 @@ std::vector<StepInfo> all_steps() {
       {"slice", kSlice, "v", {"begin", "end"}},
       {"concat", kConcat, "v+"},
       {"repeat", kRepeat, "v", {"times"}},
+      {"take", kTake, "v", {"first", "count", "stride"}},
+      {"einsum", kEinsum, "vv", {"first", "second", "result"}},
       {"dense", kDense, "vm"},
       {"layer_norm", kLayerNorm, "vuu", {"epsilon"}},
       {"batch_norm", kBatchNorm, "vuuuu", {"epsilon"}},
@@ -105,7 +107,7 @@ std::string_view meaning_of(char letter) {
 int64_t whole(const Statement& s, size_t index, int64_t lowest, int64_t highest) {
   const double number = s.numbers[index];
   if (!(number >= lowest && number <= highest) || number != std::floor(number)) {
-    fail(s.step->numbers[index], " must be a whole number in [", lowest, ", ", highest, "]");
+    fail(s.step->numbers[index % s.step->numbers.size()], " must be a whole number in [", lowest, ", ", highest, "]");
   }
   return static_cast<int64_t>(number);
 }
@@ -134,20 +136,28 @@ class Parser {
     }
     read_arguments(trimmed(line), s);
     s.width = width_of(s);
-    if (s.width > kMaxRowWidth) fail("a row may have at most ", kMaxRowWidth, " columns");
-    if ((total_width_ += s.width * std::max<size_t>(s.operands.size(), 1)) > kMaxTotalWidth) {
-      fail("all rows together may have at most ", kMaxTotalWidth, " columns");
-    }
+    if (s.kind() != kVector) check_limits(s);
     add(std::move(s), is_named);
   }
 
  private:
+  void check_limits(const Statement& s) {
+    if (s.width > kMaxRowWidth) fail("a row may have at most ", kMaxRowWidth, " columns");
+    if ((total_width_ += s.width * std::max<size_t>(s.operands.size(), 1)) > kMaxTotalWidth) {
+      fail("all rows together may have at most ", kMaxTotalWidth, " columns");
+    }
+    if (s.kind() != kEinsum) return;
+    total_terms_ += einsum_size(s) / std::min<int64_t>(einsum_strip(program, s), 64);
+    if (total_terms_ > kMaxEinsumTerms) fail("all einsums together may have at most ", kMaxEinsumTerms, " terms");
+  }
+
   void read_arguments(std::string_view text, Statement& s) const {
     std::vector<std::string_view> arguments;
     while (!text.empty()) arguments.push_back(take_until(text, ','));
     std::string letters(s.step->operands);
     if (letters.ends_with('+')) letters.assign(std::max<size_t>(arguments.size(), 1), 'v');
-    if (const size_t wanted = letters.size() + s.step->numbers.size(); arguments.size() != wanted) {
+    const size_t sets = s.kind() == kTake ? std::clamp<size_t>(arguments.size() / 3, 1, kMaxColumnRuns) : 1;
+    if (const size_t wanted = letters.size() + sets * s.step->numbers.size(); arguments.size() != wanted) {
       fail(s.step->name, " takes ", wanted, " arguments, not ", arguments.size());
     }
     for (size_t i = 0; i < letters.size(); ++i) {
@@ -160,6 +170,7 @@ class Parser {
       }
       s.operands.push_back(found->second);
     }
+    if (s.kind() == kEinsum) return void(s.numbers = read_subscripts(std::span(arguments).last<3>()));
     for (const std::string_view given : std::span(arguments).subspan(letters.size())) {
       const auto [end, error] =
           std::from_chars(given.data(), given.data() + given.size(), s.numbers.emplace_back());
@@ -184,8 +195,9 @@ class Parser {
     switch (s.kind()) {
       case kRows:
       case kTable:
-      case kVector:
         return whole(s, 0, 1, kMaxRowWidth);
+      case kVector:
+        return whole(s, 0, 1, kMaxEinsumSize);
       case kMatrix:
       case kTransposedMatrix:
         s.depth = whole(s, s.kind() == kMatrix ? 0 : 1, 1, kMaxRowWidth);
@@ -208,9 +220,20 @@ class Parser {
         for (size_t i = 0; i < s.operands.size(); ++i) result = std::max(result, width(i));
         for (size_t i = 0; i < s.operands.size(); ++i) require_width(i, width(i) == 1 ? 1 : result);
         return result;
+      case kTake:
+        for (size_t i = 0; i < s.numbers.size(); i += 3) {
+          const int64_t first = whole(s, i, 0, width(0) - 1), count = whole(s, i + 1, 1, kMaxRowWidth);
+          const int64_t steps = std::max<int64_t>(count - 1, 1);
+          whole(s, i + 2, 0, count == 1 ? kMaxRowWidth : (width(0) - 1 - first) / steps);
+          result += count;
+        }
+        return result;
+      case kEinsum:
+        require_width(0, einsum_size(s, 0)), require_width(1, einsum_size(s, 1));
+        return einsum_size(s, 2);
       case kDense:
-        require_width(0, program.operand(s, 1).depth);
-        return width(1);
+        require_multiple(0, program.operand(s, 1).depth);
+        return width(0) / program.operand(s, 1).depth * width(1);
       case kLayerNorm:
       case kBatchNorm:
         for (size_t i = 1; i < s.operands.size(); ++i) require_width(i, width(0));
@@ -247,7 +270,7 @@ class Parser {
   }
 
   std::map<std::string, int, std::less<>> names_;
-  int64_t total_width_ = 0;
+  int64_t total_width_ = 0, total_terms_ = 0;
 };
 
 }  // namespace
@@ -255,6 +278,12 @@ class Parser {
 const std::vector<StepInfo>& program_steps() {
   static const auto& steps = *new std::vector(all_steps());
   return steps;
+}
+
+std::vector<ColumnRun> column_runs(const Statement& s) {
+  std::vector<ColumnRun> runs;
+  for (auto n = s.numbers.begin(); n != s.numbers.end(); n += 3) runs.push_back({int64_t(n[0]), int64_t(n[1]), int64_t(n[2])});
+  return runs;
 }
 
 Program parse_program(std::string_view text) {

@@ -1,6 +1,7 @@
 // The text of a row program, read and checked. docs/row-programs.md defines the language.
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,10 +12,15 @@
 namespace ort_ext {
 
 inline constexpr int64_t kMaxProgramBytes = 256 << 10;
-inline constexpr int kMaxStatements = 2048;
+inline constexpr int kMaxStatements = 4096;
 inline constexpr int64_t kMaxRowWidth = 1 << 20;
 // Of all the values of a program together, which bounds the memory of a tile.
-inline constexpr int64_t kMaxTotalWidth = 4 << 20;
+inline constexpr int64_t kMaxTotalWidth = 16 << 20;
+// The products in a row of one einsum, and the columns of a vector, which may be its operand.
+inline constexpr int64_t kMaxEinsumSize = 16 << 20;
+// Of all einsums together, each for a whole last axis where the kernel can take that at once.
+inline constexpr int64_t kMaxEinsumTerms = 1 << 20;
+inline constexpr size_t kMaxColumnRuns = 1024;
 
 enum class StepKind {
   // Each of these takes the node's next input.
@@ -33,6 +39,8 @@ enum class StepKind {
   kSlice,
   kConcat,
   kRepeat,
+  kTake,
+  kEinsum,
   kElementwise,
   kDense,
   kLayerNorm,
@@ -86,6 +94,29 @@ struct Program {
     return statements[of.operands[i]];
   }
 };
+
+// Some of the columns of a take.
+struct ColumnRun {
+  int64_t first, count, stride;
+};
+std::vector<ColumnRun> column_runs(const Statement& take);
+
+// The summed axes come first, and then those of the result, in order.
+struct EinsumAxis {
+  int64_t size;
+  int64_t strides[3];  // In each operand and in the result; 0 in one that lacks it.
+};
+std::vector<EinsumAxis> einsum_axes(const Statement& einsum);
+
+// The width of an operand, or with 2 of the result. By default, the number of products.
+int64_t einsum_size(const Statement& einsum, int side = -1);
+
+// The size of its last axis, if that is also the last of each operand that has it and is no
+// constant. Otherwise it is 1.
+int64_t einsum_strip(const Program& program, const Statement& einsum);
+
+// Gives the statement's numbers, four for each axis.
+std::vector<double> read_subscripts(std::span<const std::string_view, 3> texts);
 
 // Throws an error that names the line.
 Program parse_program(std::string_view text);

@@ -111,6 +111,8 @@ class Scheduler {
       }
       case StepKind::kConcat:
         return plain(Kind::kConcat);
+      case StepKind::kTake:
+        return plain(Kind::kTake);
       case StepKind::kLayerNorm:
         return plain(Kind::kLayerNorm);
       case StepKind::kBatchNorm:
@@ -120,8 +122,41 @@ class Scheduler {
       case StepKind::kSum:
         return sum(index);
       default:
-        return ends_a_layer(index) ? layer(index) : elementwise(index);
+        if (ends_a_layer(index)) return layer(index);
+        if (std::optional<Products> found = products_for(index)) return products(index, std::move(*found));
+        return elementwise(index);
     }
+  }
+
+  std::optional<Products> products_for(int index) const {
+    if (!is(index, "einsum") && !is(index, "Add") && !is(index, "Mul")) return std::nullopt;
+    const auto can_merge = [&](int inner) { return is_inner(inner, at(inner).step->name) && !ends_a_layer(inner); };
+    return as_products(program_, index, lanes_, can_merge);
+  }
+
+  int products(int index, Products products) {
+    Instruction instruction = {Kind::kProducts, index};
+    std::vector<int>& operands = instruction.operands;
+    for (ProductTerm& term : products.terms) {
+      for (Factor& factor : std::span(term.factors).first(term.count)) {
+        if (is_constant(factor.statement)) continue;
+        const int operand = value(factor.statement);
+        factor.operand = static_cast<int>(std::ranges::find(operands, operand) - operands.begin());
+        if (factor.operand == std::ssize(operands)) operands.push_back(operand);
+      }
+    }
+    instruction.products = static_cast<int>(schedule_.products.size());
+    schedule_.products.push_back(std::move(products));
+    return emit(instruction, at(index).width);
+  }
+
+  // Narrow rows that lie apart are first laid end to end, so that a vector can span several.
+  int packed(int index, int64_t width) {
+    const int found = value(index, width);
+    const bool lies_apart = is(index, "slice") || (is(index, "lookup") && !copies_inputs_);
+    if (width >= lanes_ || width > at(index).width || !lies_apart) return found;
+    if (!packed_.contains(found)) packed_[found] = emit({.kind = Kind::kConcat, .statement = index, .operands = {found}}, width);
+    return packed_[found];
   }
 
   int sum(int index) {
@@ -150,12 +185,12 @@ class Scheduler {
   };
 
   // The operands of an element-wise step, each at its full width but for a second that may not be.
-  Pair operands_of(int index) {
+  Pair operands_of(int index, int64_t narrowest_broadcast = 0) {
     const Statement& s = at(index);
     std::vector<int> operands = s.operands;
     const auto is_broadcast = [&](int operand) {
       const int source = unrepeated(operand);
-      return operands.size() == 2 && !is_constant(source) &&
+      return operands.size() == 2 && !is_constant(source) && s.width >= narrowest_broadcast &&
              can_broadcast(at(source).width, s.width);
     };
     if ((is(index, "Add") || is(index, "Mul")) && is_broadcast(operands[0]))
@@ -165,7 +200,7 @@ class Scheduler {
       const bool stays_narrow = i == 1 && is_broadcast(operands[i]);
       if (stays_narrow) pair.repeat = s.width / at(unrepeated(operands[i])).width;
       pair.values.push_back(stays_narrow ? value(unrepeated(operands[i]))
-                                         : value(operands[i], s.width));
+                                         : packed(operands[i], s.width));
     }
     return pair;
   }
@@ -175,7 +210,7 @@ class Scheduler {
     const int first = s.operands[0];
     const bool adds_first =
         s.step->can_follow_add && is_inner(first, "Add") && !ends_a_layer(first);
-    const auto [values, repeat] = operands_of(adds_first ? first : index);
+    const auto [values, repeat] = operands_of(adds_first ? first : index, lanes_);
     return emit({.kind = Kind::kElementwise,
                  .statement = index,
                  .operands = values,
@@ -187,9 +222,12 @@ class Scheduler {
 
   // Whether `index` is a dense layer or a sum with one, whose one reader may do its work too.
   bool is_inner_layer(int index, int64_t width) const {
-    return at(index).width == width &&
-           (is_inner(index, "dense") || (is_inner(index, "Add") && ends_a_layer(index)));
+    return at(index).width == width && (is_inner_dense(index) || (is_inner(index, "Add") && ends_a_layer(index)));
   }
+
+  // One that takes its rows in groups shares its work with no other.
+  bool is_grouped(int dense) const { return program_.operand(at(dense), 1).width != at(dense).width; }
+  bool is_inner_dense(int index) const { return is_inner(index, "dense") && !is_grouped(index); }
 
   bool ends_a_layer(int index) const {
     const auto is_layer = [&](int operand) { return is_inner_layer(operand, at(index).width); };
@@ -206,12 +244,18 @@ class Scheduler {
   // Adds the products and the addends that make up `index`, the innermost addends first.
   void add_terms(int index, Instruction& layer) {
     const Statement& s = at(index);
+    if (is(index, "dense") && is_grouped(index)) return add_part(value(s.operands[0]), s.operands[1], layer);
     if (is(index, "dense")) return add_products(s.operands[0], s.operands[1], layer);
     std::vector<int> addends;
     for (const int operand : s.operands) {
       is_inner_layer(operand, s.width) ? add_terms(operand, layer) : addends.push_back(operand);
     }
     for (const int addend : addends) layer.operands.push_back(value(addend, s.width));
+  }
+
+  void add_part(int input, int matrix, Instruction& layer) {
+    layer.parts.push_back(static_cast<int>(schedule_.parts.size()));
+    schedule_.parts.push_back({input, {{matrix, 0}}, at(matrix).depth});
   }
 
   void add_products(int input, int matrix, Instruction& layer) {
@@ -230,7 +274,7 @@ class Scheduler {
   }
 
   DensePart part_for(int piece, MatrixRows matrix) {
-    DensePart part = {value(piece), {matrix}};
+    DensePart part = {value(piece), {matrix}, at(piece).width};
     const std::vector<int> lookups = is(piece, "Sub") ? at(piece).operands : std::vector{piece};
     const auto is_in_table = [&](int i) {
       return is(i, "lookup") && at(i).operands[0] == at(lookups[0]).operands[0];
@@ -258,9 +302,9 @@ class Scheduler {
 
   // The dense layer that `index` is, or adds a bias to, if nothing else needs either.
   int last_layer(int index) const {
-    if (!is_inner(index, "Add")) return is_inner(index, "dense") ? index : -1;
+    if (!is_inner(index, "Add")) return is_inner_dense(index) ? index : -1;
     const int layer = at(index).operands[0];
-    const bool is_whole = at(layer).width == at(index).width && is_inner(layer, "dense");
+    const bool is_whole = at(layer).width == at(index).width && is_inner_dense(layer);
     return is_whole && is_constant(at(index).operands[1]) ? layer : -1;
   }
 
@@ -280,8 +324,7 @@ class Scheduler {
     if (weights >= 0) sink.operands.push_back(value(weights));
     if (layer != messages) sink.bias = value(at(messages).operands[1], at(layer).width);
     sink.spare = spare(at(layer).width);
-    sink.parts = {static_cast<int>(schedule_.parts.size())};
-    schedule_.parts.push_back({sink.operands[0], {{at(layer).operands[1], 0}}});
+    add_part(sink.operands[0], at(layer).operands[1], sink);
     return true;
   }
 
@@ -387,6 +430,7 @@ class Scheduler {
   std::vector<int> uses_, depths_ = std::vector<int>(uses_.size());
   std::vector<bool> is_needed_ = std::vector<bool>(uses_.size());
   std::map<std::pair<int, int64_t>, int> values_;
+  std::map<int, int> packed_;
   Schedule schedule_;
 };
 

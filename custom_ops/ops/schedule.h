@@ -2,7 +2,7 @@
 // never alive together share their room. It is made once for a node.
 #pragma once
 
-#include "ops/program.h"
+#include "ops/products.h"
 
 namespace ort_ext {
 
@@ -24,6 +24,7 @@ struct MatrixRows {
 struct DensePart {
   int value;
   std::vector<MatrixRows> matrices;
+  int64_t depth;  // A wider value is multiplied in groups of so many columns.
   // Set if the value is table[ids], or table[ids] - table[minus_ids]. The table may then be
   // multiplied once, in place of each row.
   int table = -1, ids = -1, minus_ids = -1;
@@ -36,6 +37,8 @@ struct Instruction {
     kSlice,
     kConcat,
     kRepeat,
+    kTake,
+    kProducts,
     kElementwise,
     kDense,  // The sum of its parts' products and of its operands.
     kLayerNorm,
@@ -55,6 +58,7 @@ struct Instruction {
   int formula = -1;
   bool adds_first = false;  // Whether the formula takes the sum of the two operands.
   std::vector<int> parts = {};
+  int products = -1;  // Its factors are constants, or name a place among the operands.
   bool clamps = false;  // Whether a Relu follows a dense layer.
   // Room that lasts from one tile to the next, for a segment that goes on; in elements.
   int64_t carried = -1;
@@ -67,6 +71,7 @@ struct Instruction {
 struct Schedule {
   std::vector<TileValue> values;
   std::vector<DensePart> parts;
+  std::vector<Products> products;
   std::vector<Instruction> instructions;
   int64_t room_width = 0, carried_size = 0;
 };

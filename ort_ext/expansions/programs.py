@@ -61,12 +61,67 @@ def _repeat(x: Expr, width: int, times: int) -> Expr:
     return op("Expand", column, [1, 1, times]).reshape([-1, width * times])
 
 
+def _taken_columns(numbers: tuple[float, ...]) -> list[int]:
+    runs = np.array(numbers, np.int64).reshape(-1, 3).tolist()
+    return [first + at * stride for first, count, stride in runs for at in range(count)]
+
+
+def _dense(x: Expr, matrix: Expr, columns: int, groups: int, width: int) -> Expr:
+    if groups == 1:
+        return op("MatMul", x, matrix)
+    return op("MatMul", x.reshape([-1, width // groups]), matrix).reshape([-1, groups * columns])
+
+
+def _einsum(operands: list[Expr], numbers: tuple[float, ...]) -> Expr:
+    """As one batched MatMul or, with nothing to sum, a Mul: the runtime's Einsum is far slower."""
+    sizes, *strides = np.array(numbers, np.int64).reshape(-1, 4).T.tolist()
+
+    def having(*sides: bool) -> list[int]:
+        axes = enumerate(zip(*strides, strict=True))
+        return [axis for axis, each in axes if tuple(map(bool, each)) == sides and sizes[axis] > 1]
+
+    def arranged(x: Expr, axes: list[int], *groups: list[int]) -> Expr:
+        order = [axes.index(axis) + 1 for group in groups for axis in group]
+        if order != sorted(order):
+            x = op("Transpose", x.reshape([-1, *(sizes[axis] for axis in axes)]), perm=[0, *order])
+        return x.reshape([-1, *(math.prod(sizes[axis] for axis in group) for group in groups)])
+
+    def operand(side: int, rows: list[int], columns: list[int]) -> Expr:
+        alone = having(side == 0, side == 1, False)
+        axes = sorted(shared + rows + columns + alone, key=lambda axis: -strides[side][axis])
+        if not alone:
+            return arranged(operands[side], axes, shared, rows, columns)
+        return arranged(operands[side], axes, shared, rows, columns, alone).reduce("Sum", 4, False)
+
+    shared, summed = having(True, True, True), having(True, True, False)
+    left, right = having(True, False, True), having(False, True, True)
+    x, y = operand(0, left, summed), operand(1, summed, right)
+    found = shared + left + right
+    return arranged(op("MatMul", x, y) if summed else x * y, found, sorted(found))
+
+
 def _erf_by_quadrature(x: Expr) -> Expr:
     """It is 2x / sqrt(pi) times the mean of exp(-(xt)^2) for t in [0, 1], and 1 from 6 on."""
     points, weights = np.polynomial.legendre.leggauss(32)
     x = where(x > 6, 6, where(x < -6, -6, x))
     squares = op("Unsqueeze", x * x, [2]) * x.body.constant(-(((points + 1) / 2) ** 2), x.dtype)
     return x * op("MatMul", exp(squares), x.body.constant(weights / math.sqrt(math.pi), x.dtype))
+
+
+def _cos_by_sin(x: Expr) -> Expr:
+    half = op("Sin", x * 0.5)
+    return 1 - 2 * half * half
+
+
+def _atan_by_correction(x: Expr) -> Expr:
+    """Adds to the angle in float32 the small one that is left, whose tangent is itself."""
+    x = where(x > 1e30, 1e30, where(x < -1e30, -1e30, x))
+    rough = op("Atan", x.cast(DataType.FLOAT)).cast(x.dtype)
+    sin, cos = op("Sin", rough), _cos_by_sin(rough)
+    return rough + (x * cos - sin) / (cos + x * sin)
+
+
+_IN_FLOAT64 = {"Atan": _atan_by_correction, "Cos": _cos_by_sin, "Erf": _erf_by_quadrature}
 
 
 def _elementwise(step: str, operands: list[Expr], numbers: tuple[float, ...]) -> Expr:
@@ -81,8 +136,8 @@ def _elementwise(step: str, operands: list[Expr], numbers: tuple[float, ...]) ->
     # The runtime lacks these in float64, or computes them less exactly.
     if step == "LeakyRelu":
         return where(x < 0, x * attributes["alpha"], x)
-    if step == "Erf" and x.dtype == DataType.DOUBLE:
-        return _erf_by_quadrature(x)
+    if step in _IN_FLOAT64 and x.dtype == DataType.DOUBLE:
+        return _IN_FLOAT64[step](x)
     if step in EXPANSIONS and step != "Relu":
         result = EXPANSIONS[step](x, **attributes)
         assert isinstance(result, Expr)
@@ -117,7 +172,9 @@ def _evaluate(statement: Statement, operands: list[Any], widths: list[int], firs
         "slice": lambda: op("Slice", x, [int(numbers[0])], [int(numbers[1])], [1]),
         "concat": lambda: op("Concat", *operands, axis=1),
         "repeat": lambda: _repeat(x, widths[0], int(numbers[0])),
-        "dense": lambda: op("MatMul", *operands),
+        "take": lambda: op("Gather", x, _taken_columns(numbers), axis=1),
+        "einsum": lambda: _einsum(operands, numbers).reshape([-1, width]),
+        "dense": lambda: _dense(x, operands[1], widths[1], width // widths[1], widths[0]),
         "layer_norm": lambda: _layer_norm(x, operands[1], operands[2], numbers[0]),
         "batch_norm": lambda: (
             (x - operands[3]) * (operands[1] / op("Sqrt", operands[4] + numbers[0])) + operands[2]

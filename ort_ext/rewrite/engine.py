@@ -153,6 +153,11 @@ class Optimizer:
             if sort := sorting_rule(last.terms, self._target):
                 improve(passes.grouping(sort))
                 last = settle(passes.FUSE)
+        lacking = {root for rule in passes.SUPPLY.rules for root in rule.roots}
+        is_lacking = (x.op in lacking and x.dtype == ir.DataType.DOUBLE for x in last.terms)
+        if self._target.runs_programs and any(is_lacking):
+            left, last = report.left, settle(passes.SUPPLY)
+            report.left = left
         declarations = Declarations(model)
         if report.has_changes and (is_fused or declarations.are_ambiguous):
             for term in last.terms:

@@ -11,7 +11,10 @@ from ort_ext.rewrite.rules import (
     bags,
     biases,
     divisions,
+    einsums,
+    gradients,
     faults,
+    float64,
     interactions,
     mends,
     pointwise,
@@ -64,6 +67,7 @@ _RECOGNIZE = (
     bags.default_loop,
     interactions.whole_matrix,
     interactions.triangle,
+    gradients.softplus_gradient,
     activations.lisht,
     activations.tanh_shrink,
     activations.softplus,
@@ -96,6 +100,10 @@ RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, tidies_after=WORTH_FUS
 _ALGEBRA = (
     streamline.read_sizes_at_origin,
     streamline.quicker_indexing,
+    float64.by_other_operators,
+    einsums.in_pairs,
+    einsums.absorb_transposes,
+    einsums.plain_product,
     absorb.drop_unit_weights,
     absorb.absorb_factor,
 )
@@ -103,9 +111,9 @@ _ALGEBRA = (
 # 5. Fuse. The reductions first take over the lookups and weights before them. One step opens the
 # way for another, so passes 3 to 5 repeat together until nothing changes.
 _ABSORB = (*_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.absorb_gather)
-_POINTWISE = (pointwise.pointwise_conv, pointwise.step_before_transpose)
+_INTO_ROWS = (pointwise.pointwise_conv, pointwise.step_before_transpose, einsums.rows_first, einsums.keep_rows)
 # Connected row-wise nodes then become programs, where the target runs those.
-ABSORB = Pass("Making programs", _ABSORB + _POINTWISE, tidies=True, makes_programs=True)
+ABSORB = Pass("Making programs", _ABSORB + _INTO_ROWS, tidies=True, makes_programs=True)
 
 # These merge what no program took. A bias that leaves its Gemm may then join one.
 _MERGE = (
@@ -116,6 +124,10 @@ _MERGE = (
     streamline.add_lookups,
 )
 FUSE = Pass("Fusing", _ABSORB + _MERGE, tidies=True, makes_programs=True)
+
+
+# What the runtime lacks in float64 and no program has taken is supplied, in a model of any kind.
+SUPPLY = Pass("Supplying float64", (float64.by_other_operators, float64.by_a_program))
 
 
 # 6. Group edges, once it is settled which reductions read them.

@@ -1,10 +1,13 @@
 """`torch.onnx.export` with our operators."""
 
 import contextlib
+import functools
 import io
 import logging
+import math
 import os
 import sys
+import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -22,6 +25,7 @@ from ort_ext.rewrite import rewrite
 from ort_ext.rewrite.targets import TargetName
 from ort_ext.session import create_session
 from ort_ext.torch import bags, layers, scatters  # noqa: F401  (they register translations)
+from ort_ext.torch.gradients import with_gradients
 from ort_ext.torch.nodes import TRANSLATIONS
 
 logger = logging.getLogger(__name__)
@@ -40,7 +44,8 @@ class Program(torch.onnx.ONNXProgram):
     def optimize(self) -> None:
         # torch's optimizer inlines local functions, which would replace our nodes by their bodies.
         detach_functions(self.model)
-        super().optimize()
+        with _exact_constants():
+            super().optimize()
         rewrite(self.model, target=self.target, mend=False)
 
 
@@ -69,15 +74,17 @@ def export(
         warnings.warn(
             "dynamo=False is ignored: the TorchScript exporter gets scatters wrong", stacklevel=2
         )
-    with _traceable_attention(model):
-        stock = torch.onnx.export(
-            model,
-            args,
-            custom_translation_table=TRANSLATIONS | (custom_translation_table or {}),
-            opset_version=opset_version and max(opset_version, _OLDEST_TRACED_OPSET),
-            optimize=optimize,
-            **options,
-        )
+    export_with_torch = functools.partial(
+        torch.onnx.export,
+        model,
+        args,
+        custom_translation_table=TRANSLATIONS | (custom_translation_table or {}),
+        opset_version=opset_version and max(opset_version, _OLDEST_TRACED_OPSET),
+        optimize=optimize,
+        **options,
+    )
+    with _traceable_attention(model), _exact_constants():
+        stock = with_gradients(model, export_with_torch)
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)
     if opset_version and opset_version < _OLDEST_TRACED_OPSET:
@@ -121,6 +128,12 @@ def _verify(program: Program) -> None:
                 stacklevel=3,
             )
     program.release()
+
+
+def _exact_constants() -> contextlib.AbstractContextManager[Any]:
+    """torch's optimizer takes 1e-8 for 0, and so drops the guard from `sqrt(x + 1e-8)`."""
+    exact = types.SimpleNamespace(**vars(math) | {"isclose": lambda a, b, **_: a == b})
+    return mock.patch("onnxscript.rewriter._matcher.math", exact)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""The operators of `functional`, and SELU, each as one node."""
+"""The operators of `functional`, each as one node, and those of torch's that float64 needs anew."""
 
 from typing import Any
 
@@ -27,6 +27,15 @@ def lisht(x: ir.Value) -> Any:
 def selu(x: ir.Value) -> Any:
     # The standard operator has float32 constants, and the runtime has no float64 kernel for it.
     return ours.Selu(x)
+
+
+@translates(torch.ops.aten.leaky_relu.default)
+def leaky_relu(x: ir.Value, negative_slope: float = 0.01) -> Any:
+    if dtype_of(x) != ir.DataType.DOUBLE:
+        return op.LeakyRelu(x, alpha=negative_slope)
+    # An attribute would round the slope to float32.
+    scaled = op.Mul(x, scalar(negative_slope, ir.DataType.DOUBLE))
+    return op.Where(op.Less(x, scalar(0, ir.DataType.DOUBLE)), scaled, x)
 
 
 @translates(operators.rational_tanh.default)

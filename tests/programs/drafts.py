@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from dataclasses import dataclass
 from functools import partial
 
@@ -41,6 +42,7 @@ ELEMENTWISE = {
     "Log": np.log,
     "Sin": np.sin,
     "Cos": np.cos,
+    "Atan": np.arctan,
     "Erf": np.vectorize(math.erf, otypes=[float]),
     "Tanh": np.tanh,
     "Sigmoid": _sigmoid,
@@ -86,6 +88,23 @@ def _normalized(x, scale, bias, mean, variance, epsilon):
     return (x - mean) / np.sqrt(variance + epsilon) * scale + bias
 
 
+def _dense(x, matrix):
+    groups = x.shape[1] // len(matrix)
+    return (x.reshape(-1, len(matrix)) @ matrix).reshape(len(x), groups * matrix.shape[1])
+
+
+def _take(x, *numbers):
+    runs = np.reshape(numbers, (-1, 3))
+    return x[:, np.concatenate([first + stride * np.arange(n) for first, n, stride in runs])]
+
+
+def _einsum(x, y, *subscripts):
+    axes = [dict(re.findall(r"([a-z])(\d+)", text)) for text in subscripts]
+    x, y = (z.reshape(len(z), *map(int, own.values())) for z, own in zip((x, y), axes, strict=False))
+    result = np.einsum("...{},...{}->...{}".format(*map("".join, axes)), x, y)
+    return result.reshape(len(result), math.prod(result.shape[1:]))
+
+
 def _concat(*parts):
     rows = np.broadcast_shapes(*((len(part),) for part in parts))
     return np.hstack([np.broadcast_to(part, (*rows, part.shape[1])) for part in parts])
@@ -99,7 +118,9 @@ OTHERS = {
     "slice": lambda x, begin, end: x[:, begin:end],
     "concat": _concat,
     "repeat": lambda x, times: x.repeat(times, 1),
-    "dense": np.matmul,
+    "dense": _dense,
+    "einsum": _einsum,
+    "take": _take,
     "layer_norm": lambda x, scale, bias, epsilon: _normalized(
         x, scale, bias, x.mean(1, keepdims=True), x.var(1, keepdims=True), epsilon
     ),
@@ -200,7 +221,7 @@ class Draft:
 
 
 WIDTHS = [1, 2, 3, 4, 5, 8, 12, 16, 17, 24, 32, 48, 64, 65, 100, 128]
-_SMOOTH = ["Neg", "Abs", "Sin", "Cos", "Erf", "Tanh", "Sigmoid", "Swish", "Relu", "Selu"]
+_SMOOTH = ["Neg", "Abs", "Sin", "Cos", "Atan", "Erf", "Tanh", "Sigmoid", "Swish", "Relu", "Selu"]
 _SMOOTH += ["Softplus", "Mish", "Lisht"]
 
 
@@ -315,6 +336,44 @@ class RandomDraft(Draft):
     def _max(self, x):
         return self.max(x, self._divisor(x.width))
 
+    def _taken(self, x):
+        numbers = []
+        for _ in range(self.draw.randint(1, 4)):
+            first, stride = self.draw.randrange(x.width), self.draw.choice([0, 1, 1, 3])
+            most = (x.width - 1 - first) // stride + 1 if stride else 32
+            numbers += [first, min(most, self.draw.choice([1, 3, 16, 32])), stride]
+        return self.take(x, *numbers)
+
+    def _in_groups(self, x):
+        depth = self._divisor(x.width)
+        matrix = self._normal(depth, self.draw.choice([1, 2, 5, 16])) / math.sqrt(depth)
+        return self.dense(x, self.given("matrix", matrix)) if x.width < 200 else x
+
+    def _contracted(self, x):
+        inner = self.draw.choice([self._divisor(x.width), math.gcd(x.width, 32), x.width])
+        sizes = {"a": x.width // inner, "b": self.draw.choice([1, 2, 3]), "c": inner}
+        first, second = self.draw.choice(["ac", "ac", "ca"]), self._some("abc")
+        result = self._some("".join(sorted({*first, *second})))
+        width = math.prod(sizes[letter] for letter in second)
+        constant = self.given("vector", self._normal(width) * (np.arange(width) // inner % 3 > 0))
+        other = self.draw.choice([constant, self._layer(self._recent(), width)])
+        texts = ["".join(f"{k}{sizes[k]}" for k in each) or "1" for each in (first, second, result)]
+        y = self.einsum(x, other, *texts)
+        y = self.Add(y, self.einsum(self.Neg(x), constant, *texts)) if self.draw.random() < 0.3 else y
+        return self.Tanh(self.Mul(y, self.number(0.125))) if y.width < 500 else x
+
+    def _some(self, letters):
+        chosen = [letter for letter in letters if self.draw.random() < 0.7]
+        return self.draw.sample(chosen, len(chosen)) if self.draw.random() < 0.3 else chosen
+
+    def _side_by_side(self, x):
+        """Sums of products of slices and repeats, as in PaiNN."""
+        wide, narrow = self._layer(x, 64), self._layer(self._recent(), 3)
+        halves = [self.slice(wide, 0, 32), self.slice(wide, 32, 64)]
+        first = self.Mul(self.concat(*[halves[0]] * 3), self.repeat(narrow, 32))
+        second = self.Mul(self.take(wide, *[32, 32, 1] * 3), self._layer(x, 96))
+        return self.Add(self._binary(first, ["Mul", "Add"]), self._binary(second, ["Mul"]))
+
     def _output(self, x, group):
         step = self.draw.choice(["write", "write", "sum", "sum", "mean", "min", "max", "softmax"])
         if step == "write":
@@ -330,4 +389,4 @@ class RandomDraft(Draft):
         return getattr(self, f"segment_{step}")(x, group)
 
     _MOVES = (_binary, _binary, _unary, _unary, _positive, _choice, _layer, _joined, _slice)
-    _MOVES += (_norm, _sum, _max, _read)
+    _MOVES += (_norm, _sum, _max, _read, _taken, _in_groups, _contracted, _contracted, _side_by_side)

@@ -26,10 +26,16 @@ MALFORMED = {
     X + "y = lookup(x, x)": "'x' is a value, but must be a table",
     X + "y = LeakyRelu(x, a lot)": "'a lot' is not a number",
     X + "y = repeat(x, 1000000)": "at most 1048576 columns",
+    X + "y = take(x, 1, 2, 3)": "stride must be a whole number in [0, 2]",
+    X + "y = einsum(x, x, a4, a2b2, a4)": "the axis a has two sizes",
+    X + "y = einsum(x, x, a4, b4, c4)": "no operand has the axis c",
+    X + "y = einsum(x, x, a2a2, b4, b4)": "must give each axis a letter of its own",
+    X + "y = einsum(x, x, a3, b4, b4)": "'x' has 4 columns, but must have 3",
+    X + "w = repeat(x, 1000)\ny = einsum(w, w, a4000, b4000, 1)": "all einsums together",
     X + "write x": "it must read name = step(...)",
     X + "write(x)\nwrite(x)": "the node has 1 inputs and 1 outputs, but its program has 1 and 2",
-    X + "".join(f"y{i} = Neg(x)\n" for i in range(2048)): "at most 2048 steps",
-    X + "".join(f"y{i} = repeat(x, 200000)\n" for i in range(9)): "all rows together",
+    X + "".join(f"y{i} = Neg(x)\n" for i in range(4096)): "at most 4096 steps",
+    X + "".join(f"y{i} = repeat(x, 200000)\n" for i in range(30)): "all rows together",
     X + "#" * 300_000: "may have at most 262144",
 }
 

@@ -174,6 +174,9 @@ def every_step():
     for kind in ("sum", "min", "max"):
         getattr(draft, f"scatter_{kind}")(x, group, base)
     draft.write(draft.max(y, 2))
+    draft.write(draft.take(x, 3, 2, 0, 0, 2, 2))
+    draft.write(draft.einsum(x, y, "i2k2", "k2j2", "j2i2"))
+    draft.write(draft.dense(x, draft.given("matrix", normal(2, 3))))
     draft.segment_softmax_sum(draft.slice(y, 0, 2), x, group)
     return draft
 

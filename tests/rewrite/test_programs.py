@@ -9,6 +9,7 @@ import pytest
 
 import ort_ext
 from ort_ext.rewrite import optimize_with_report
+from tests.programs.drafts import ELEMENTWISE
 from tests.rewrite.support import CPU, assert_close, check, floats, ids, op_counts, parse
 from tests.support.memory import MEGABYTE, memory_cap
 from tests.support.sessions import RUNTIME_ERRORS, session_options, stock_session
@@ -150,6 +151,19 @@ def test_pointwise_convolutions_are_dense_layers():
     assert not {"Conv", "BatchNormalization", "MatMul"} & op_counts(result).keys()
 
 
+@pytest.mark.parametrize("name", ["Acos", "Asin", "Atan", "Cos", "Erf", "Gelu", "LeakyRelu", "Tan"])
+def test_float64_that_the_runtime_lacks(name):
+    x = np.linspace(-0.99, 0.99, 12).reshape(2, 3, 2)
+    expected = {
+        "Gelu": lambda x: x * (1 + ELEMENTWISE["Erf"](x / 2**0.5)) / 2,
+        "LeakyRelu": lambda x: np.where(x < 0, np.float32(0.01) * x, x),
+        "Erf": ELEMENTWISE["Erf"],
+    }.get(name) or getattr(np, name.lower().replace("a", "arc", name[0] == "A"))
+    result = ort_ext.optimize(parse("(double[A, B, C] x) => (double[A, B, C] y)", f"y = {name}(x)"))
+    for session in (ort_ext.create_session(result), stock_session(result)):
+        assert_close(session.run(None, {"x": x}), [expected(x)])
+
+
 def test_replaced_weight_reaches_the_program():
     model, feeds = network(edge_layer("x", "y")), samples()[0]
     other = weight(32, 16, seed=5)
@@ -180,6 +194,9 @@ def test_standard_target_takes_our_operators_out():
     plain, _ = optimize_with_report(ort_ext.optimize(model), target="standard")
     assert not plain.functions and not any(op.startswith("*") for op in op_counts(plain))
     assert_close(stock_session(plain).run(None, feeds), stock_session(model).run(None, feeds))
+
+
+EQUATIONS = ["zia,zib,ab->zib", "zia,zja,ab->zbj", "...ia,...ib,cb->...ci", "zia,zjb,ab->zja"]
 
 
 class RandomNetwork:
@@ -226,6 +243,18 @@ class RandomNetwork:
             f"Y = Clip({a}, low)",
             f"Y = Softmax({a})",
             f"Y = LogSoftmax({a})",
+            f"""Y_h = Reshape({a}, heads)  Y_t = Transpose<perm = [0, 2, 1]>(Y_h)
+                Y = Reshape(Y_t, flat)""",
+            f"""Y_h = Reshape({a}, heads)  Y_k = Reshape({c}, heads)
+                Y_e = Einsum<equation = "{self.draw.choice(EQUATIONS)}">(Y_h, Y_k, square)
+                Y_r = Reshape(Y_e, flat)  Y = Tanh(Y_r)""",
+            f"""Y_h = Reshape({a}, heads)  Y_k = Reshape({c}, heads)  Y_m = ReduceSum(Y_k, second)
+                Y_t = Transpose<perm = [0, 2, 1]>(Y_m)  Y_s = MatMul(Y_h, Y_t)  Y_u = Tanh(Y_s)
+                Y_p = MatMul(Y_u, Y_m)  Y = Reshape(Y_p, flat)""",
+            f"Y_r = Reshape({a}, eights)  Y_m = Gemm<transB = 1>(Y_r, square)  Y = Reshape(Y_m, flat)",
+            f"""Y_l, Y_r = Split<axis = 1, num_outputs = 2>({a})  Y_p = Pad(Y_l, before)
+                Y_q = Pad(Y_r, after)  Y_s = Add(Y_p, Y_q)  Y = Add(Y_s, Y_p)""",
+            f"Y = Gather<axis = 1>({a}, shuffled)",
             f"Y = PRelu({a}, b)",
             f"Y_t = Tanh({a})  Y = Pow(Y_t, three)",
             f"Y_s = ReduceMax({a}, second)  Y = Sub({c}, Y_s)",
@@ -239,9 +268,11 @@ class RandomNetwork:
     def model(self):
         outputs = ", ".join(f"float[?, 16] {name}" for name in sorted(self.outputs))
         more = {"heads": [-1, 2, 8], "flat": [-1, 16], "third": [2], "low": -0.5, "three": 3.0}
+        more |= {"square": weight(8, 8) / 4, "eights": [-1, 8], "shuffled": np.arange(16) * 5 % 16}
+        more |= {"before": [0, 8, 0, 0], "after": [0, 0, 0, 8]}
         return network("\n".join(["", *self.lines]), outputs, **more)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 120))))
 def test_random_networks(seed):
     check(RandomNetwork(seed).model(), *samples([(13, 120), (60, 7), (1, 1)]))

@@ -9,7 +9,6 @@ template <class N, int kVectors, bool kWhole, int kRows>
 HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t column, N* out,
                              Upcoming ahead) {
   using V = VectorOf<N>;
-  static_assert(kRowStep % kRows == 0);
   const int64_t width = layer.width, last_lanes = width - column - (kVectors - 1) * V::kLanes;
   for (int first = begin; first < end; first += kRows) {
     for (int r = 0; r < kRows; ++r) ahead.fetch(first + r);
@@ -26,7 +25,7 @@ HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t 
     for (const auto& product : layer.products) {
       const N* inputs[kRows];
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) inputs[r] = product.rows[first + r];
+      for (int r = 0; r < kRows; ++r) inputs[r] = product.rows[first + r] + layer.group * product.depth;
       const N* weights = product.matrix + column * product.depth;
 #pragma GCC unroll 2
       for (int64_t k = 0, depth = product.depth; k < depth; ++k, weights += kVectors * V::kLanes) {
@@ -48,7 +47,7 @@ HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t 
     }
     const V lowest(layer.clamps ? 0 : -kInfinity<N>);
     for_each_total([&](V& total, int r, int v) HWY_ATTR {
-      N* to = out + (first + r) * width + column + v * V::kLanes;
+      N* to = out + ((first + r) * layer.groups + layer.group) * width + column + v * V::kLanes;
       const V result = at_least(total, lowest);
       kWhole || v < kVectors - 1 ? store(result, to) : store_first(result, to, last_lanes);
     });
@@ -57,7 +56,7 @@ HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t 
 
 template <class N, int kVectors, bool kWhole>
 void run_panel(const Layer<N>& layer, int rows, int64_t column, N* out, Prefetches& ahead) {
-  constexpr int kRows = kVectors > 2 || HWY_REGISTERS < 32 ? 6 : 8;
+  constexpr int kRows = kRowStep;
   const int split = rows % kRows > kRows / 2 ? rows : rows - rows % kRows;
   run_blocks<N, kVectors, kWhole, kRows>(layer, 0, split, column, out, ahead.take());
   if (split < rows) run_blocks<N, kVectors, kWhole, kRows / 2>(layer, split, rows, column, out, {});

@@ -46,6 +46,8 @@ struct Layer {
   std::span<const Addend> addends;
   int64_t width;
   bool clamps;
+  // Each row is so many groups of columns, of which this is one. It then has no addends.
+  int64_t groups = 1, group = 0;
 };
 
 // Writes packed rows to `out`, which has room for `rows` rounded up to kRowStep.

@@ -11,10 +11,11 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-constexpr int64_t kMaxTaskMemory = 64 << 20;
+constexpr int64_t kMaxTaskMemory = 256 << 20;
 
 // As many as keep a tile in the second-level cache.
 int tile_rows_for(const Schedule& schedule, int64_t element_bytes) {
+  if (const char* e = std::getenv("TILE")) return atoi(e);
   const int64_t row_bytes = schedule.room_width * element_bytes;
   return std::clamp<int>(kNearCacheBytes / std::max<int64_t>(row_bytes, 1) / kRowStep * kRowStep,
                          kRowStep, kMaxTileRows);
@@ -96,10 +97,13 @@ int64_t rows_for_a_task(const Job<N>& job, int64_t most_tasks) {
   for (const auto& step : job.steps) {
     const int64_t width = job.program.statements[step.instruction->statement].width;
     work += std::max<int64_t>(width, 8);
+    if (const int index = step.instruction->products; index >= 0) {
+      work += std::ssize(job.weights.products(index).terms) * job.weights.products(index).strip / 2;
+    }
     for (const int part : step.instruction->parts) {
       if (job.table_products[part]) continue;
       work +=
-          width * job.schedule.values[job.schedule.parts[part].value].width / kProductsPerElement;
+          width * job.schedule.parts[part].depth / kProductsPerElement;
     }
   }
   const int64_t rows = job.plan.rows, fewest = divide_up(kProgramTaskElements, work);
@@ -108,7 +112,7 @@ int64_t rows_for_a_task(const Job<N>& job, int64_t most_tasks) {
   const int64_t tasks =
       std::min<int64_t>(std::bit_floor<uint64_t>(std::max<int64_t>(wanted, 1)), most_tasks);
   const int64_t size = std::max<int64_t>(divide_up(rows, tasks), 1);
-  return round_up(size, size > 4 * job.tile_rows ? job.tile_rows : kRowStep / 2);
+  return round_up(size, size > 4 * job.tile_rows ? job.tile_rows : kRowStep);
 }
 
 template <class N>

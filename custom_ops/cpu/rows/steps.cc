@@ -37,6 +37,20 @@ void map_packed(Step step, const N* in, int64_t size, N* out) {
   convert(tail, size % kSize, out + size - size % kSize);
 }
 
+// Copies a run of each row of `x` to rows that are `width` apart.
+template <class N>
+void copy_columns(Rows<N> x, ColumnRun run, int rows, N* __restrict out, int64_t width) {
+  if (run.stride == 1 && run.count > 4) {
+    for (int r = 0; r < rows; ++r) convert(x.at[r] + run.first, run.count, out + r * width);
+  } else if (run.stride == 0 && run.count > 4) {
+    for (int r = 0; r < rows; ++r) fill(out + r * width, run.count, x.at[r][run.first]);
+  } else {
+    for (int64_t i = 0; i < run.count; ++i) {
+      for (int r = 0; r < rows; ++r) out[r * width + i] = x.at[r][run.first + i * run.stride];
+    }
+  }
+}
+
 // An Add and the activation after it, in one pass.
 template <class Activation>
 struct AddThen {
@@ -216,11 +230,16 @@ void RowSteps<N>::elementwise(const Instruction& instruction, float alpha, Opera
 
 template <class N>
 void RowSteps<N>::concat(Operands operands, int rows, N* out) {
-  for (int r = 0; r < rows; ++r) {
-    for (const Rows<N>& x : operands) {
-      convert(x.at[r], x.width, out);
-      out += x.width;
-    }
+  int64_t width = 0;
+  for (const Rows<N>& x : operands) width += x.width;
+  for (const Rows<N>& x : operands) copy_columns(x, {0, x.width, 1}, rows, std::exchange(out, out + x.width), width);
+}
+
+template <class N>
+void RowSteps<N>::take(Rows<N> x, const Statement& take, int rows, N* out) {
+  for (auto n = take.numbers.begin(); n != take.numbers.end(); n += 3) {
+    const ColumnRun run = {int64_t(n[0]), int64_t(n[1]), int64_t(n[2])};
+    copy_columns(x, run, rows, std::exchange(out, out + run.count), take.width);
   }
 }
 

@@ -17,6 +17,7 @@ struct RowSteps {
                           N* out, Prefetches& ahead);
 
   static void concat(Operands operands, int rows, N* out);
+  static void take(Rows<N> x, const Statement& take, int rows, N* out);
   static void repeat(Rows<N> x, int64_t times, int rows, N* out);
 
   // The sums of every `size` columns of one operand, or of the product of two.

@@ -65,7 +65,7 @@ const N* multiply_table(Context& context, const Job<N>& job, size_t index) {
     read_elements(table, 0, table.size(), widened);
     elements = widened;
   }
-  constexpr int kRows = 2 * kRowStep;
+  constexpr int kRows = kMaxTileRows / 2;
   N* products = context.scratch<N>(round_up(rows, kRows) * width);
   const int64_t grain =
       divide_up(kProgramTaskElements * kProductsPerElement, kRows * depth * width);

@@ -138,6 +138,10 @@ class Interpreter {
         return Steps::concat(operands, rows_, out);
       case Kind::kRepeat:
         return Steps::repeat(operands[0], instruction.repeat, rows_, out);
+      case Kind::kTake:
+        return Steps::take(operands[0], statement, rows_, out);
+      case Kind::kProducts:
+        return job_.weights.products(instruction.products).run(operands, rows_, out, ahead_);
       case Kind::kElementwise:
         return Steps::elementwise(instruction, static_cast<float>(number), operands, rows_, out,
                                   ahead_);
@@ -175,6 +179,7 @@ class Interpreter {
   void dense(const Instruction& instruction, int source, std::span<const Rows<N>> operands,
              N* out) {
     size_t products = 0, addends = 0;
+    int64_t groups = 1;
     for (const int index : instruction.parts) {
       const DensePart& part = schedule_.parts[index];
       if (job_.table_products[index]) {
@@ -182,13 +187,14 @@ class Interpreter {
         if (part.minus_ids >= 0) addends_[addends++] = {located(source++), -1};
       } else {
         const Rows<N>& x = values_[part.value];
-        products_[products++] = {x.at, x.width, job_.weights.matrix(index)};
+        products_[products++] = {x.at, part.depth, job_.weights.matrix(index)};
+        groups = x.width / part.depth;
       }
     }
     for (const Rows<N>& operand : operands) addends_[addends++] = {operand.at, 1};
-    const int64_t width = values_[instruction.result].width;
-    run_layer<N>({{products_, products}, {addends_, addends}, width, instruction.clamps}, rows_,
-                 out, ahead_);
+    const int64_t width = values_[instruction.result].width / groups;
+    Layer<N> layer = {{products_, products}, {addends_, addends}, width, instruction.clamps, groups};
+    for (; layer.group < groups; ++layer.group) run_layer(layer, rows_, out, ahead_);
   }
 
   const Job<N>& job_;

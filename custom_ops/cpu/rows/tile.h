@@ -8,8 +8,8 @@
 
 ORT_EXT_BEGIN_ISA
 
-// Dense layers take rows in blocks that divide this, so a tile has room for a multiple of it.
-inline constexpr int kRowStep = 24, kMaxTileRows = 4 * kRowStep;
+// Dense layers take rows in blocks of this many, so a tile has room for a multiple of it.
+inline constexpr int kRowStep = 6, kMaxTileRows = 96;
 
 // Rows are named one by one, so that looking them up or slicing them copies nothing. Past a tile's
 // last row, up to a multiple of kRowStep, the addresses are still good to read.

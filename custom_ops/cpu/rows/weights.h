@@ -1,11 +1,13 @@
 // A program's vectors and matrices, widened and laid out for its instructions.
 #pragma once
 
+#include <map>
 #include <utility>
 #include <vector>
 
 #include "core/context.h"
 #include "cpu/rows/dense.h"
+#include "cpu/rows/products.h"
 #include "ops/schedule.h"
 
 ORT_EXT_BEGIN_ISA
@@ -39,7 +41,7 @@ class Weights {
     }
     for (const DensePart& part : schedule.parts) {
       of_parts_.push_back(
-          reserve(packed_size<N>(schedule.values[part.value].width,
+          reserve(packed_size<N>(part.depth,
                                  program.statements[part.matrices[0].statement].width)));
     }
     storage_.resize(size + kAlignment);
@@ -55,9 +57,10 @@ class Weights {
       }
     }
     for (size_t i = 0; i < schedule.parts.size(); ++i) {
-      pack(context, program, schedule.parts[i], schedule.values[schedule.parts[i].value].width,
+      pack(context, program, schedule.parts[i], schedule.parts[i].depth,
            first_ + of_parts_[i]);
     }
+    for (const Products& each : schedule.products) products_.push_back(pack(context, program, each));
   }
   Weights(const Weights&) = delete;
 
@@ -66,6 +69,8 @@ class Weights {
 
   const N* constant(size_t value) const { return first_ + of_values_[value]; }
   const N* matrix(size_t part) const { return first_ + of_parts_[part]; }
+
+  const PackedProducts<N>& products(size_t index) const { return products_[index]; }
 
   // For each row of a part that multiplies a difference, the largest size of its weights.
   std::span<const N> largest(size_t part) const { return largest_[part]; }
@@ -104,6 +109,35 @@ class Weights {
     pack_matrix(depth, width, element, to);
   }
 
+  static PackedProducts<N> pack(const Context& context, const Program& program, const Products& given) {
+    PackedProducts<N> packed = {given.strip, {}, {}, {}};
+    std::vector<N>& constants = packed.constants;
+    std::map<int, std::vector<N>> widened;
+    for (size_t next = 0; const size_t end : given.ends) {
+      for (; next < end; ++next) {
+        const ProductTerm& term = given.terms[next];
+        const size_t size_before = constants.size();
+        typename PackedProducts<N>::Term own = {{}, {}, 1 << term.count};
+        bool is_zero = false;
+        for (int k = 0; k < term.count; ++k) {
+          const Factor& factor = term.factors[k];
+          own.form |= (factor.stride != 0) << k;
+          own.operands[k] = factor.operand;
+          own.offsets[k] = static_cast<int32_t>(factor.operand < 0 ? constants.size() : factor.offset);
+          if (factor.operand >= 0) continue;
+          std::vector<N>& elements = widened[factor.statement];
+          if (elements.empty()) elements = elements_of(context, program.statements[factor.statement]);
+          for (int64_t i = 0; i < (factor.stride ? given.strip : 1); ++i) constants.push_back(elements[factor.offset + i * factor.stride]);
+          is_zero |= std::all_of(constants.begin() + own.offsets[k], constants.end(), [](N x) { return x == 0; });
+        }
+        is_zero && term.skips_zeros ? constants.resize(size_before) : packed.terms.push_back(own);
+      }
+      packed.ends.push_back(packed.terms.size());
+    }
+    return packed;
+  }
+
+  std::vector<PackedProducts<N>> products_;
   std::vector<N> storage_;
   N* first_;
   std::vector<int64_t> of_values_, of_parts_;

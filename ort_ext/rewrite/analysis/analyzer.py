@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from ort_ext.expansions.inlining import subgraphs
 from ort_ext.expansions.opset import standard_opset
-from ort_ext.rewrite.analysis import arithmetic, layout
+from ort_ext.rewrite.analysis import arithmetic, einsums, layout  # noqa: F401  (they register)
 from ort_ext.rewrite.analysis.assumptions import Assumptions, Axis
 from ort_ext.rewrite.analysis.inference import STEPS, infer_with_library, infer_with_onnx, set_shape
 from ort_ext.rewrite.analysis.signatures import OPSETS, find_signature

@@ -56,7 +56,8 @@ def round_to(number: float, dtype: DataType) -> float:
 
 
 _UNARY = (
-    "Abs BitwiseNot Ceil Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish "
+    "Abs Acos Asin Atan Tan "
+    "BitwiseNot Ceil Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish "
     "Not PRelu Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Softplus Softsign Sqrt Tanh"
 )
 _BROADCASTING = (

@@ -4,23 +4,47 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+
+from onnx_ir import DataType
 
 from ort_ext.expansions.inlining import subgraphs
-from ort_ext.rewrite.analysis.sizes import stretches_to
+from ort_ext.rewrite.analysis.sizes import origins, stretches_to
 from ort_ext.rewrite.analysis.terms import ABSENT, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor, is_read
-from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_width, unviewed
-from ort_ext.rewrite.programs.steps import RowStep, row_step
+from ort_ext.rewrite.programs import contractions, elementwise, moves, reductions  # noqa: F401  (they register)
+from ort_ext.rewrite.programs.rows import float_type, as_lookup, leading_axes, row_width, unviewed
+from ort_ext.rewrite.programs.step import TRANSLATIONS, RowStep
 from ort_ext.rewrite.rules.reduction import Reduction
+from ort_ext.rewrite.targets import Target
 
 
-def _also_whole(term: Term) -> list[Term]:
+# Behind any one value. A longer chain is cut, so that the work stays linear.
+_MOST_RECOMPUTED = 100
+
+
+def _translated(term: Term, target: Target) -> RowStep | None:
+    if term.op not in TRANSLATIONS or term.static or not term.shape or not float_type(term):
+        return None
+    if as_lookup(term) or any(x and x.shape is None for x in term.inputs):
+        return None
+    if row_width(term) is None:
+        if term.op in ("Gather", "Transpose"):
+            return None
+        raise UnprovedError("its rows are very wide, or of a width that is known only at run time")
+    # The result is given its shape from sizes that must be known before the program runs.
+    if leading_axes(term) > 1 and any(term in origins(size) for size in term.dims):
+        return None
+    return TRANSLATIONS[term.op](term, target)
+
+
+def _also_whole(term: Term, step: RowStep) -> list[Term]:
     """The inputs that a step needs whole even if it reads the same value by rows too."""
     if reduction := Reduction.of(term):
         return [reduction.base, reduction.data if reduction.indices else ABSENT]
-    takes_weights = term.op in ("BatchNormalization", "LayerNormalization", "MatMul")
-    return list(term.inputs[1:]) if takes_weights else [term["B"]] if term.op == "Gemm" else []
+    if term.op in ("Einsum", "Gemm", "MatMul"):
+        return [x for x in term.inputs if len(step.operands) == 1 and term[0] is term[1]]
+    return list(term.inputs[1:]) if term.op.endswith("Normalization") else []
 
 
 class Flow:
@@ -48,11 +72,11 @@ class Flow:
         self.steps = {term: self.steps[term] for term in self.terms if term in self.steps}
         self.readers = readers = self._readers_by_rows()
         self._stretch_rows(readers)
-        self._choose_recomputed(readers)
+        self.choose_recomputed(())
 
     def _row_step(self, term: Term) -> RowStep | None:
         try:
-            return row_step(term, self._editor.target) if is_read(term.value) else None
+            return _translated(term, self._editor.target) if is_read(term.value) else None
         except UnprovedError as error:
             self.refusals[term] = str(error)
             return None
@@ -65,7 +89,7 @@ class Flow:
             if value in self.nodes:
                 source = self._editor.terms[value]
                 is_by_rows = step and source in (*step.operands, *step.absorbs)
-                if not is_by_rows or source in _also_whole(term):
+                if not (step and is_by_rows) or source in _also_whole(term, step):
                     yield source
 
     def reads(self, term: Term) -> list[Term]:
@@ -85,7 +109,7 @@ class Flow:
             if term in self.steps:
                 for source in map(unviewed, self.steps[term].operands):
                     readers[source].append(term)
-            if term in whole or unviewed(term) is term:
+            if term in whole or not term.reshaped_from or term in readers:
                 whole.update(self.needs[term])
         free = (x for x, step in self.steps.items() if x not in whole and not step.group)
         return {term: readers[term] for term in free if readers[term]}
@@ -97,17 +121,19 @@ class Flow:
             if not others and leading_axes(term) == 1 and stretches_to(self.steps[term].rows, rows):
                 self.steps[term] = dataclasses.replace(self.steps[term], rows=rows)
 
-    def _choose_recomputed(self, readers: dict[Term, list[Term]]) -> None:
-        target, costs = self._editor.target, dict[Term, float]()
-        for term in readers:
+    def choose_recomputed(self, stored: Collection[Term]) -> None:
+        """Takes the steps that only move columns, and cheap ones on what is `stored` in any case."""
+        target = self._editor.target
+        for term in [x for x in self.readers if x in self.steps and x.dtype != DataType.BOOL]:
             step, width = self.steps[term], row_width(term) or 0
-            sources = set(map(unviewed, step.operands))
-            if any(source in self.steps and not self.steps[source].group for source in sources):
-                continue
-            reading = (costs.get(x, target.reading_costs * (row_width(x) or 0)) for x in sources)
-            cost = step.cost * width + sum(reading)
-            if cost <= (target.reading_costs + target.storing_costs) * width:
-                costs[term], self.recomputed[term] = cost, self.steps.pop(term)
+            sources = [x for x in self.behind(step.operands) if x not in self.recomputed]
+            inner = [x for x in self.behind(step.operands) if x in self.recomputed]
+            is_at_hand = all(x in stored or x not in self.steps or self.steps[x].group for x in sources)
+            cost = step.cost * width + sum(self.recomputed[x].cost * (row_width(x) or 0) for x in inner)
+            cost += target.reading_costs * sum(row_width(x) or 0 for x in sources)
+            is_cheap = cost <= (target.reading_costs + target.storing_costs) * width
+            if len(inner) < _MOST_RECOMPUTED and (step.cost == 0 or (is_at_hand and is_cheap)):
+                self.recomputed[term] = self.steps.pop(term)
 
     def behind(self, operands: Iterable[Term]) -> list[Term]:
         """What a program reads to get `operands`, with the recomputed values on the way."""

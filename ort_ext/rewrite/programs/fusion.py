@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-import onnx_ir as ir
-from onnx_ir import DataType
+import numpy as np
 
 from ort_ext.rewrite.analysis.sizes import is_below
 from ort_ext.rewrite.analysis.terms import Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.programs.flow import Flow
 from ort_ext.rewrite.programs.partition import Partition
-from ort_ext.rewrite.programs.rows import as_lookup, row_width
-from ort_ext.rewrite.programs.writer import Group, ProgramWriter
+from ort_ext.rewrite.programs.rows import as_lookup, float_type, row_width
+from ort_ext.rewrite.programs.writer import Group, ProgramWriter, Stored
+from ort_ext.rewrite.programs.columns import Columns
 from ort_ext.rewrite.report import Finding, label
-from ort_ext.schema import parse_program
 
 TITLE = "Row-wise nodes as one program"
 
@@ -29,10 +28,12 @@ class Fusion:
         self.left: list[Finding] = []
         self._editor, self._flow = editor, Flow(editor)
         self._steps = self._flow.steps
-        self._row_inputs: list[tuple[ir.Node, int]] = []
-        self._unshaped: dict[ir.Value | None, ir.Value] = {}
+        self._results: dict[Term, Stored] = {}
         for term, reason in self._flow.refusals.items():
             self._leave(term, reason)
+        programs = list(Partition(self._flow).programs())
+        self._find_stored(programs)
+        self._flow.choose_recomputed(self._stored)
         programs = list(Partition(self._flow).programs())
         self._find_stored(programs)
         programs = [p for p in map(self._without_idle_reductions, programs) if self._pays(p)]
@@ -44,14 +45,7 @@ class Fusion:
             editor.cursor = self._flow.nodes[old.value]
             editor.replace(old.value, new)
         if written:
-            self._skip_reshapes()
             editor.model.graph.sort()
-
-    def _skip_reshapes(self) -> None:
-        """A program takes another's rows as they come."""
-        for node, position in self._row_inputs:
-            if (rows := self._unshaped.get(node.inputs[position])) is not None:
-                node.replace_input_with(position, rows)
 
     def _leave(self, term: Term, reason: object) -> None:
         self.left.append(Finding(label(self._flow.nodes[term.value]), f"{TITLE}: {reason}"))
@@ -91,8 +85,8 @@ class Fusion:
         recomputed = (x for x in operands if x in self._flow.recomputed)
         saved |= {x for x in recomputed if inside.issuperset(self._flow.readers[x])}
         saved |= {x for term in members for x in self._steps[term].absorbs}
-        # A Gemm writes its bias first, which is a pass of its own.
-        saved |= {term for term in members if term.op == "Gemm" and term["C"]}
+        # A Gemm writes its bias first, which is a pass of its own, and an Einsum makes copies.
+        saved |= {x for x in members if x.op == "Einsum" or (x.op == "Gemm" and x["C"])}
         return sum(row_width(x) or 0 for x in saved) >= self._editor.target.fewest_saved_columns
 
     def _sortable_group(self, members: Sequence[Term]) -> Group | None:
@@ -107,39 +101,38 @@ class Fusion:
         editor, own = self._editor, {term: self._steps[term] for term in members}
         editor.cursor = self._flow.nodes[members[-1].value]
 
-        def compute(term: Term, writer: ProgramWriter) -> str | None:
+        def compute(term: Term, writer: ProgramWriter) -> Columns | None:
             step = own.get(term) or self._flow.recomputed.get(term)
             return step.write(writer) if step else None
 
-        writer = ProgramWriter(editor, compute)
-        for term in members:
-            if own[term].group:
-                own[term].write(writer)
-            elif (name := writer.value(term)) and term in self._stored:
-                writer.output(term, "write", name)
+        dtype = float_type(members[0]) or members[0].dtype
+        writer = ProgramWriter(editor, dtype, compute, self._results)
         try:
+            for term in members:
+                own[term].write(writer) if own[term].group else writer.columns(term)
+                if term in self._stored and not own[term].group:
+                    writer.write(term)
             if (group := self._sortable_group(members)) and self._sorters[group.key] > 1:
                 writer.read_in_sorted_order()
             inputs, text = writer.finish()
             count = len(writer.outputs)
             results = editor.ours_with_outputs("RowProgram", *inputs, outputs=count, program=text)
-        except UnprovedError as error:
-            self._leave(members[-1], error)
+        except UnprovedError:
+            self._leave(members[-1], "it would pass the limits of a program")
             return []
         self.applied.append(Finding(label(editor.cursor), TITLE))
-        if node := results[0].value.producer():
-            steps = enumerate(line.step for line in parse_program(text) if line.is_input)
-            self._row_inputs += [(node, at) for at, step in steps if step in ("rows", "table")]
-        pairs = zip(writer.outputs, results, strict=True)
-        return [(old, self._shaped_like(rows, old)) for old, rows in pairs]
+        for (term, order), rows in zip(writer.outputs, results, strict=True):
+            self._results[term] = Stored(rows, order)
+        return [(term, self._as_before(term)) for term, _ in writer.outputs]
 
-    def _shaped_like(self, rows: Term, original: Term) -> Term:
-        editor, dims, shaped = self._editor, original.dims, rows
+    def _as_before(self, term: Term) -> Term:
+        """In the order, shape and type of `term`. Other programs do without these nodes."""
+        editor, dims, stored = self._editor, term.dims, self._results[term]
+        rows = stored.rows
+        if np.any(np.diff(stored.order) != 1):
+            rows = editor.op("Gather", rows, editor.constant(np.argsort(stored.order)), axis=1)
         if not all(isinstance(size, int) for size in dims[1:]):
-            shaped = editor.reshape(rows, dims)
-        elif dims[1:] != (row_width(original),):
-            shaped = editor.op("Reshape", rows, editor.sizes([-1, *dims[1:]]))
-        if original.dtype == DataType.BOOL:
-            return editor.cast(shaped, DataType.BOOL)
-        self._unshaped[shaped.value] = rows.value
-        return shaped
+            rows = editor.reshape(rows, dims)
+        elif dims[1:] != (row_width(term),):
+            rows = editor.op("Reshape", rows, editor.sizes([-1, *dims[1:]]))
+        return editor.cast(rows, term.dtype)

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 
 from ort_ext.rewrite.analysis.terms import Term
 from ort_ext.rewrite.programs.flow import Flow
-from ort_ext.rewrite.programs.rows import unviewed
+from ort_ext.rewrite.programs.rows import float_type, unviewed
 
 # Keeps a program well inside the library's limits.
-_MOST_NODES = 200
+_MOST_NODES = 400
 
 
 class Partition:
@@ -34,7 +34,8 @@ class Partition:
                 yield from ((whole, False) for whole in wholes)
             else:
                 other = self._steps.get(source)
-                yield source, bool(step and other and not other.group and other.rows == step.rows)
+                is_alike = other and other.rows == (step and step.rows) and float_type(source) == float_type(term)
+                yield source, bool(other and is_alike and not other.group)
         yield from (
             (x, False) for x in (self._flow.needs[term] if step else self._flow.reads(term))
         )
@@ -54,7 +55,7 @@ class Partition:
             if term in self._steps and not self._steps[term].group and term in latest:
                 self._stages[term] = latest[term]
             # A program looks through these, so they hold their sources back only for others.
-            is_seen_through = unviewed(term) is not term or self._flow.whole_for(term) is not None
+            is_seen_through = term.reshaped_from or self._flow.whole_for(term) is not None
             if is_seen_through and term not in latest and term not in self._flow.outputs:
                 continue
             for source, is_by_rows in self._sources[term]:
@@ -80,14 +81,16 @@ class Partition:
             yield connected
 
     def programs(self) -> Iterator[list[Term]]:
-        """Each set of nodes, in order. Sets that begin with the same rows read those only once."""
+        """Each set of nodes, in an order in which they can run.
+
+        Sets that begin with the same rows read those only once."""
         merged: defaultdict[object, list[Term]] = defaultdict(list)
         for connected in self._connected():
             first, groups = connected[0], self._groups(connected)
             step = self._steps[first]
             start = tuple(map(unviewed, step.operands)) or first
-            merged[self._stages[first], step.rows, start, frozenset(groups)] += connected
-        for members in merged.values():
+            merged[self._stages[first], step.rows, float_type(first), start, frozenset(groups)] += connected
+        for members in sorted(merged.values(), key=lambda each: self._stages[each[0]]):
             # A program reduces by one list of ids. Reductions by any other read its stored rows.
             chosen = [key for key, _ in self._groups(members).most_common(1)]
             kept = [

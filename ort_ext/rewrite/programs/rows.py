@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from onnx_ir import DataType
 
 from ort_ext.rewrite.analysis.sizes import Size, product
 from ort_ext.rewrite.analysis.terms import Term
 
-# A tile of wider rows would leave the cache.
-WIDEST_ROW = 4096
+# A value of fixed size is cut into rows of at most the first. A tile of more than the second would
+# leave the cache.
+_USUAL_WIDTH, WIDEST_ROW = 4096, 1 << 16
 
 
 def leading_axes(term: Term) -> int:
@@ -17,7 +20,7 @@ def leading_axes(term: Term) -> int:
     dynamic = [axis + 1 for axis, size in enumerate(dims) if not isinstance(size, int)]
     count = max(dynamic, default=1)
     while not dynamic and count < len(dims) - 1:
-        if product(dims[:count]) != 1 and product(dims[count:]) <= WIDEST_ROW:  # type: ignore[operator]
+        if product(dims[:count]) != 1 and product(dims[count:]) <= _USUAL_WIDTH:  # type: ignore[operator]
             break
         count += 1
     return max(min(count, len(dims) - 1), 1)
@@ -31,6 +34,17 @@ def row_dims(term: Term) -> tuple[Size, ...]:
     return term.dims[leading_axes(term) :]
 
 
+def row_shape(term: Term) -> tuple[int, ...]:
+    """For a term that has a `row_width`."""
+    return cast(tuple[int, ...], row_dims(term))
+
+
+def float_type(term: Term) -> DataType | None:
+    """The type of a program that could compute `term`. It holds a mask as 1 and 0."""
+    dtype = term[0].dtype if term.dtype == DataType.BOOL else term.dtype
+    return dtype if dtype in (DataType.FLOAT, DataType.DOUBLE) else None
+
+
 def row_width(term: Term) -> int | None:
     """The number of elements in a row, if that is fixed, and neither 0 nor too large."""
     width = product(row_dims(term)) if term.shape else None
@@ -39,15 +53,17 @@ def row_width(term: Term) -> int | None:
 
 def unviewed(term: Term) -> Term:
     """The value whose rows `term` only gives another shape."""
-    while term.reshaped_from and row_width(term) and row_width(term[0]) == row_width(term):
+    found, width = term, term.reshaped_from and row_width(term)
+    while width and term.reshaped_from:
         term = term[0]
-    return term
+        found = term if row_width(term) == width else found
+    return found
 
 
 def as_lookup(term: Term) -> tuple[Term, Term] | None:
     """The table and the ids, if `term` is rows of a table. A program repeats that for free."""
     table, ids = term[0], term[1]
-    if term.op not in ("Gather", "GatherElements") or term.static or term.dtype != DataType.FLOAT:
+    if term.op not in ("Gather", "GatherElements") or term.static or not term.dtype.is_floating_point() or not float_type(term):
         return None
     if len(ids.shape or ()) != 1 or not row_width(table) or row_width(table) != row_width(term):
         return None

@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import cast
 
+import numpy as np
+import numpy.typing as npt
 from onnx_ir import DataType
 
-from ort_ext import lowering
 from ort_ext.rewrite.analysis.sizes import Size, product
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_count, row_width, unviewed
+from ort_ext.rewrite.programs.columns import Blocks, Columns, storage_order
+from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_count, row_shape, row_width, unviewed
+from ort_ext.rewrite.rules.views import in_every_block
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,24 +45,44 @@ class Group:
         return self.count if isinstance(self.count, Term) else editor.sizes([self.count])
 
 
+@dataclasses.dataclass(frozen=True)
+class Stored:
+    """A matrix that holds a value's rows. Its column i is element order[i] of a row."""
+
+    rows: Term
+    order: Columns
+
+
 class ProgramWriter:
-    """`compute` writes the steps of a term of the program's own, and gives None for another."""
+    """Writes one program.
+
+    Args:
+        compute: Writes the steps of a term of the program's own, and gives None for another.
+        stored: Where earlier programs have left their results.
+    """
 
     def __init__(
-        self, editor: Editor, compute: Callable[[Term, ProgramWriter], str | None]
+        self,
+        editor: Editor,
+        dtype: DataType,
+        compute: Callable[[Term, ProgramWriter], Columns | None],
+        stored: Mapping[Term, Stored],
     ) -> None:
-        self.outputs: list[Term] = []
-        self._editor, self._compute = editor, compute
+        self.outputs: list[tuple[Term, Columns]] = []
+        self.blocks = Blocks(self.step)
+        self._editor, self._dtype, self._compute, self._stored = editor, dtype, compute, stored
         self._inputs: dict[str, tuple[Term, str, tuple[object, ...]]] = {}
         self._lines: list[str] = []
         self._names: dict[object, str] = {}
+        self._columns: dict[Term, Columns] = {}
         self._counts: Counter[str] = Counter()
         self._group: Group | None = None
         self._lookups: list[tuple[Term, Term]] = []
+        self._row_counts: set[Size] = set()
 
     def finish(self) -> tuple[list[Term], str]:
         """The node's inputs, floats first, and its program."""
-        inputs = sorted(self._inputs.items(), key=lambda each: each[1][0].dtype != DataType.FLOAT)
+        inputs = sorted(self._inputs.items(), key=lambda each: each[1][0].dtype != self._dtype)
         lines = [f"{name} = {_call(step, *sizes)}" for name, (_, step, sizes) in inputs]
         return [term for _, (term, _, _) in inputs], "\n".join(lines + self._lines)
 
@@ -79,45 +104,83 @@ class ProgramWriter:
             self._inputs[self._names[key]] = key
         return self._names[key]
 
-    def output(self, term: Term, step: str, *arguments: str) -> str:
-        self.outputs.append(term)
+    def output(self, term: Term, order: Columns, step: str, *arguments: str) -> Columns:
+        self.outputs.append((term, order))
         self._lines.append(_call(step, *arguments))
-        return ""
+        return order
 
-    def _as_floats(self, term: Term) -> Term:
-        """A program holds a mask as 1 and 0."""
-        return self._editor.cast(term, DataType.FLOAT)
+    def write(self, term: Term) -> None:
+        order = storage_order(columns := self.columns(term))
+        self.output(term, order, "write", self.blocks.joined(columns.ravel()[order]))
 
-    def value(self, term: Term) -> str:
+    def made(self, name: str, shape: Sequence[int]) -> Columns:
+        """The columns of a line that holds a row of this shape, in order."""
+        return self.blocks.of(name, math.prod(shape)).reshape(shape)
+
+    def mapped(self, formula: Callable[..., str], *operands: Columns) -> Columns:
+        """Applies `formula`, which takes the writer and names, to each element of the operands."""
+        shape = operands[0].shape
+        if all(np.all(x == x.flat[0]) for x in operands):
+            name = formula(self, *map(self.blocks.operand, operands))
+            return np.broadcast_to(self.made(name, ()), shape)
+        order = storage_order(*operands)
+        name = formula(self, *(self.blocks.operand(x.ravel()[order]) for x in operands))
+        return self.blocks.arranged(name, order, shape)
+
+    def columns(self, term: Term) -> Columns:
         """`term`, a row at a time."""
-        if (term := unviewed(term)) not in self._names:
-            found = as_lookup(term)
-            name = self._batched_lookup(*found) if found else self._compute(term, self)
-            self._names[term] = name or self.input(self._as_floats(term), "rows", row_width(term))
-        return self._names[term]
+        if (source := unviewed(term)) not in self._columns:
+            found = as_lookup(source)
+            columns = self._batched_lookup(*found) if found else self._compute(source, self)
+            self._columns[source] = self._read(source) if columns is None else columns
+        return self._columns[source].reshape(row_shape(term))
 
-    def _batched_lookup(self, table: Term, ids: Term) -> str:
+    def take_for_a_number(self, term: Term) -> None:
+        number = self.number(term.computed_fill or 0).reshape(())
+        self._columns.setdefault(unviewed(term), np.broadcast_to(number, row_shape(term)))
+
+    def _where_stored(self, term: Term) -> Stored:
+        stored = self._stored.get(term) or Stored(term, np.arange(row_width(term) or 0))
+        return Stored(self._editor.cast(stored.rows, self._dtype), stored.order)
+
+    def _read(self, term: Term) -> Columns:
+        stored = self._where_stored(term)
+        self._row_counts.add(row_count(term))
+        name = self.input(stored.rows, "rows", stored.order.size)
+        return self.blocks.arranged(name, stored.order, row_shape(term))
+
+    def _batched_lookup(self, table: Term, ids: Term) -> Columns:
         """The ids are the same for each sample of a batch, whose rows lie one after another."""
-        *batch, size = table.dims[: leading_axes(table)]
-        if (samples := product(batch)) != 1:
-            sizes = (self._editor.sizes([each]) for each in (samples, size))
-            ids = lowering.in_every_block(self._editor, ids, *sizes)
-        return self.lookup(table, ids)
+        return self.lookup(table, in_every_block(self._editor, ids, table.dims[: leading_axes(table)]))
 
-    def lookup(self, table: Term, ids: Term) -> str:
+    def lookup(self, table: Term, ids: Term) -> Columns:
         self._lookups.append((table, ids))
-        return self.step("lookup", self.table(table), self.input(ids, "ids"))
+        self._row_counts.add(ids.dims[0])
+        name, order = self.table(table)
+        name = self.step("lookup", name, self.input(ids, "ids"))
+        return self.blocks.arranged(name, order, row_shape(table))
 
-    def table(self, term: Term) -> str:
-        return self.input(unviewed(term), "table", row_width(term))
+    def table(self, term: Term) -> tuple[str, Columns]:
+        """Its name, and the element of a row that each of its columns holds."""
+        stored = self._where_stored(unviewed(term))
+        return self.input(stored.rows, "table", stored.order.size), stored.order
 
     def vector(self, term: Term) -> str:
-        return self.input(self._as_floats(term), "vector", product(term.dims))
+        return self.input(self._editor.cast(term, self._dtype), "vector", product(term.dims))
 
-    def constant(self, term: Term) -> str:
+    def number(self, value: float) -> Columns:
+        return self.made(self.step("number", float(value)), [1])
+
+    def is_zero(self, columns: Columns) -> npt.NDArray[np.bool_]:
+        name = self._names.get(_call("number", 0.0))
+        return np.asarray(columns == (self.made(name, ()) if name else -1))
+
+    def constant(self, term: Term) -> Columns:
         """`term`, which is the same for every row."""
-        is_number = not term.is_weight and term.fill is not None and product(term.dims) == 1
-        return self.step("number", float(term.fill or 0)) if is_number else self.vector(term)
+        shape = cast(tuple[int, ...], term.dims)
+        if not term.is_weight and math.prod(shape) == 1 and term.fill is not None:
+            return self.number(term.fill).reshape(shape)
+        return self.made(self.vector(term), shape)
 
     def group(self, group: Group) -> str:
         """All of a program's reductions have the same."""
@@ -145,7 +208,7 @@ class ProgramWriter:
         assert group is not None
         inputs = list(self._row_inputs())
         # An input that may have one row for all cannot be reordered.
-        if any(row_count(term) != group.ids.dims[0] for _, term, _ in inputs):
+        if self._row_counts - {group.ids.dims[0]}:
             return
         # The sort wraps a negative id by the number of segments, and a lookup by its table's rows.
         tables = (table for table, ids in self._lookups if ids is group.ids)

@@ -57,13 +57,13 @@ def _take(editor: Editor, table: Term, positions: Term, axis: int) -> Term | Non
     return None
 
 
-@rule("Slow form of indexing", op.Gather(...) | op.GatherND(...))
+@rule("Slow form of indexing", _LOOKUP)
 def quicker_indexing(editor: Editor, term: Term) -> Term | None:
     if term.shape is None or term.dtype not in FLOATS | EXACT:
         return None
     if term.op == "Gather":
         return _take(editor, term["data"], term["indices"], term["data"].axis(term.get("axis")))
-    found = gathered_rows(editor, term)
+    found = gathered_rows(editor, term) if term.op == "GatherND" or term.rank > 1 else None
     return found and (_take(editor, *found, axis=0) or editor.op("Gather", *found))
 
 
