@@ -23,7 +23,7 @@ SECONDS = 0.5  # A run takes milliseconds, and the threads take a while to settl
 Feeds = Mapping[str, Array]
 
 
-def _ours(model: onnx.ModelProto, feeds: Feeds, settings: Settings) -> Run:
+def optimized(model: onnx.ModelProto, feeds: Feeds, settings: Settings) -> Run:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = settings.threads
     session = ort_ext.create_session(model, options, ["CPUExecutionProvider"])
@@ -52,7 +52,9 @@ def contest(
         "stock": lambda: session_call(model, feeds, settings.threads, register=False),
         "OpenVINO": lambda: _openvino(model, feeds, settings),
     }
-    return Contest(_ours(model, feeds, settings), {**runtimes, **peers}, goal=goal, budget=SECONDS)
+    return Contest(
+        optimized(model, feeds, settings), {**runtimes, **peers}, goal=goal, budget=SECONDS
+    )
 
 
 def eager(module: Callable[..., Any], *tensors: Any) -> Run:
@@ -107,7 +109,7 @@ def _recommender(settings: Settings) -> Contest:
     # The stock runtime takes seconds for each of the exported loops, and OpenVINO cannot run them.
     if not settings.quick:
         peers["stock"] = lambda: session_call(model, feeds, settings.threads, register=False)
-    return Contest(_ours(model, feeds, settings), peers, goal=1, budget=SECONDS)
+    return Contest(optimized(model, feeds, settings), peers, goal=1, budget=SECONDS)
 
 
 def _interaction(settings: Settings, width: int) -> Contest:
@@ -129,7 +131,7 @@ def _pretrained(settings: Settings, repository: str, feeds: Feeds, goal: float) 
     from huggingface_hub import hf_hub_download
 
     model = onnx.load(hf_hub_download(repository, "onnx/model.onnx"))
-    ours = _ours(model, feeds, settings)
+    ours = optimized(model, feeds, settings)
     stock = session_call(model, feeds, settings.threads, register=False)
     expected = stock()[0]
     error = np.linalg.norm(ours()[0] - expected) / np.linalg.norm(expected)

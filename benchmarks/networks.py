@@ -100,11 +100,14 @@ class Interaction(nn.Module):
 
 
 def _export(
-    module: nn.Module, example: Mapping[str, Array], sizes: list[Any] | None
+    module: nn.Module,
+    example: Mapping[str, Array],
+    sizes: list[Any] | None,
+    exporter: Any = torch.onnx.export,
 ) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
-    program = torch.onnx.export(
+    program = exporter(
         module,
         tuple(map(torch.from_numpy, example.values())),
         input_names=list(example),
@@ -124,14 +127,14 @@ def export_recommender(module: Recommender) -> onnx.ModelProto:
     return _export(module, module.make_feeds(7), [{0: bags}, {1: entries}, {1: bags}])
 
 
-def export_workload(workload: Workload) -> onnx.ModelProto:
+def export_workload(workload: Workload, exporter: Any = torch.onnx.export) -> onnx.ModelProto:
     """An axis is dynamic if the example and the timed input differ in it."""
     sizes = [
         {axis: torch.export.Dim.DYNAMIC for axis in range(a.ndim) if a.size(axis) != b.size(axis)}
         for a, b in zip(workload.example, workload.timed, strict=True)
     ]
     example = {f"input{at}": x.numpy() for at, x in enumerate(workload.example)}
-    return _export(workload.module, example, sizes)
+    return _export(workload.module, example, sizes, exporter)
 
 
 def export_interaction(module: Interaction, example: Mapping[str, Array]) -> onnx.ModelProto:

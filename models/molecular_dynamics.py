@@ -19,7 +19,7 @@ CUTOFF, TIME_STEP = 2.5, 0.002
 
 
 class Potential(nn.Module):
-    """Lennard-Jones, and an untrained network that gives each atom an energy for its surroundings."""
+    """Lennard-Jones, and an untrained network that gives an atom an energy for its neighbours."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ def export(path: Path) -> None:
 
 
 def simulate(path: Path, steps: int) -> Iterator[tuple[float, float]]:
-    """Velocity Verlet on atoms of mass 1. Gives the potential and kinetic energy after each step."""
+    """Velocity Verlet on atoms of mass 1. Gives the potential and kinetic energy of each step."""
     session = ort_ext.create_session(path)
 
     def evaluate(positions: Array) -> Any:

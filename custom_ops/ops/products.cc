@@ -24,7 +24,8 @@ class Expander {
       if (!is_einsum) return std::nullopt;
       size_ = own_strip(index);
     }
-    if (!is_einsum && std::ranges::none_of(at(index).operands, [&](int x) { return saves_a_pass(x); })) {
+    if (!is_einsum &&
+        std::ranges::none_of(at(index).operands, [&](int x) { return saves_a_pass(x); })) {
       return std::nullopt;
     }
     Products products = {size_, {}, {}};
@@ -42,7 +43,9 @@ class Expander {
   bool can_open(int index) const {
     return (is(index, "Add") || is(index, "Mul") || is(index, "einsum")) && is_inner_(index);
   }
-  bool saves_a_pass(int index) const { return can_open(index) || is(index, "concat") || is(index, "take"); }
+  bool saves_a_pass(int index) const {
+    return can_open(index) || is(index, "concat") || is(index, "take");
+  }
 
   int64_t own_strip(int index) const { return einsum_strip(program_, at(index)); }
 
@@ -52,7 +55,8 @@ class Expander {
     if (strips_[index] > 0) return strips_[index];
     int64_t strip = s.kind() == kEinsum ? own_strip(index) : s.width;
     const auto also = [&](int operand) {
-      const bool is_closed = !can_open(operand) && (at(operand).kind() == kEinsum || at(operand).kind() == kElementwise);
+      const bool is_closed = !can_open(operand) &&
+                             (at(operand).kind() == kEinsum || at(operand).kind() == kElementwise);
       strip = std::gcd(strip, is_closed ? at(operand).width : strip_of(operand));
     };
     if (s.kind() == kEinsum) {
@@ -75,20 +79,23 @@ class Expander {
   std::optional<Factor> moved_from(Factor f) const {
     const Statement& s = at(f.statement);
     const int64_t last = f.offset + (size_ - 1) * f.stride;
-    if (s.kind() == kSlice) return Factor{s.operands[0], f.offset + static_cast<int64_t>(s.numbers[0]), f.stride};
+    if (s.kind() == kSlice)
+      return Factor{s.operands[0], f.offset + static_cast<int64_t>(s.numbers[0]), f.stride};
     if (s.kind() == kRepeat) {
       const auto times = static_cast<int64_t>(s.numbers[0]);
       if (f.offset / times == last / times) return Factor{s.operands[0], f.offset / times, 0};
     }
     int64_t begin = 0;
-    for (size_t i = 0; s.kind() == kConcat && i < s.operands.size(); begin += at(s.operands[i++]).width) {
+    for (size_t i = 0; s.kind() == kConcat && i < s.operands.size();
+         begin += at(s.operands[i++]).width) {
       if (begin <= f.offset && last < begin + at(s.operands[i]).width) {
         return Factor{s.operands[i], f.offset - begin, f.stride};
       }
     }
     for (const ColumnRun& run : s.kind() == kTake ? column_runs(s) : std::vector<ColumnRun>()) {
       const int64_t stride = f.stride * run.stride;
-      if (begin <= f.offset && last < begin + run.count && (stride == 0 || stride == 1 || is_constant(s.operands[0]))) {
+      if (begin <= f.offset && last < begin + run.count &&
+          (stride == 0 || stride == 1 || is_constant(s.operands[0]))) {
         return Factor{s.operands[0], run.first + (f.offset - begin) * run.stride, stride};
       }
       begin += run.count;
@@ -109,7 +116,8 @@ class Expander {
 
   bool can_open(Factor f) const {
     if (f.stride != 1 || !can_open(f.statement)) return false;
-    const int64_t strip = is(f.statement, "einsum") ? own_strip(f.statement) : at(f.statement).width;
+    const int64_t strip =
+        is(f.statement, "einsum") ? own_strip(f.statement) : at(f.statement).width;
     return f.offset % strip + size_ <= strip;
   }
 
@@ -122,7 +130,8 @@ class Expander {
   ProductTerm term_for(Factor f, bool may_open) const {
     std::vector<ProductTerm> terms;
     if (may_open && is_product(f)) open(f, terms);
-    return !terms.empty() && terms[0].count < ProductTerm::kMostFactors ? terms[0] : ProductTerm{{f}, 1};
+    return !terms.empty() && terms[0].count < ProductTerm::kMostFactors ? terms[0]
+                                                                        : ProductTerm{{f}, 1};
   }
 
   ProductTerm multiply(Factor a, Factor b, bool may_open_a, bool may_open_b) const {
@@ -140,14 +149,18 @@ class Expander {
     const std::vector<EinsumAxis> axes = einsum_axes(s);
     const int64_t size = einsum_size(s);
     for (int64_t count = 0; count < size / s.width; ++count) {
-      Factor factors[2] = {{s.operands[0], 0, axes.back().strides[0]}, {s.operands[1], 0, axes.back().strides[1]}};
+      Factor factors[2] = {{s.operands[0], 0, axes.back().strides[0]},
+                           {s.operands[1], 0, axes.back().strides[1]}};
       int64_t rest = count;
       for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
         const int64_t stride = axis->strides[2];
-        const int64_t place = (stride ? f.offset / stride : std::exchange(rest, rest / axis->size)) % axis->size;
+        const int64_t place =
+            (stride ? f.offset / stride : std::exchange(rest, rest / axis->size)) % axis->size;
         for (int side = 0; side < 2; ++side) factors[side].offset += place * axis->strides[side];
       }
-      const auto may_open = [&](int side) { return size <= kMostRereads * at(s.operands[side]).width; };
+      const auto may_open = [&](int side) {
+        return size <= kMostRereads * at(s.operands[side]).width;
+      };
       terms.push_back(multiply(traced(factors[0]), traced(factors[1]), may_open(0), may_open(1)));
       terms.back().skips_zeros = size > s.width;
     }

@@ -107,7 +107,8 @@ std::string_view meaning_of(char letter) {
 int64_t whole(const Statement& s, size_t index, int64_t lowest, int64_t highest) {
   const double number = s.numbers[index];
   if (!(number >= lowest && number <= highest) || number != std::floor(number)) {
-    fail(s.step->numbers[index % s.step->numbers.size()], " must be a whole number in [", lowest, ", ", highest, "]");
+    fail(s.step->numbers[index % s.step->numbers.size()], " must be a whole number in [", lowest,
+         ", ", highest, "]");
   }
   return static_cast<int64_t>(number);
 }
@@ -148,7 +149,8 @@ class Parser {
     }
     if (s.kind() != kEinsum) return;
     total_terms_ += einsum_size(s) / std::min<int64_t>(einsum_strip(program, s), 64);
-    if (total_terms_ > kMaxEinsumTerms) fail("all einsums together may have at most ", kMaxEinsumTerms, " terms");
+    if (total_terms_ > kMaxEinsumTerms)
+      fail("all einsums together may have at most ", kMaxEinsumTerms, " terms");
   }
 
   void read_arguments(std::string_view text, Statement& s) const {
@@ -156,8 +158,10 @@ class Parser {
     while (!text.empty()) arguments.push_back(take_until(text, ','));
     std::string letters(s.step->operands);
     if (letters.ends_with('+')) letters.assign(std::max<size_t>(arguments.size(), 1), 'v');
-    const size_t sets = s.kind() == kTake ? std::clamp<size_t>(arguments.size() / 3, 1, kMaxColumnRuns) : 1;
-    if (const size_t wanted = letters.size() + sets * s.step->numbers.size(); arguments.size() != wanted) {
+    const size_t sets =
+        s.kind() == kTake ? std::clamp<size_t>(arguments.size() / 3, 1, kMaxColumnRuns) : 1;
+    if (const size_t wanted = letters.size() + sets * s.step->numbers.size();
+        arguments.size() != wanted) {
       fail(s.step->name, " takes ", wanted, " arguments, not ", arguments.size());
     }
     for (size_t i = 0; i < letters.size(); ++i) {
@@ -170,7 +174,8 @@ class Parser {
       }
       s.operands.push_back(found->second);
     }
-    if (s.kind() == kEinsum) return void(s.numbers = read_subscripts(std::span(arguments).last<3>()));
+    if (s.kind() == kEinsum)
+      return void(s.numbers = read_subscripts(std::span(arguments).last<3>()));
     for (const std::string_view given : std::span(arguments).subspan(letters.size())) {
       const auto [end, error] =
           std::from_chars(given.data(), given.data() + given.size(), s.numbers.emplace_back());
@@ -222,7 +227,8 @@ class Parser {
         return result;
       case kTake:
         for (size_t i = 0; i < s.numbers.size(); i += 3) {
-          const int64_t first = whole(s, i, 0, width(0) - 1), count = whole(s, i + 1, 1, kMaxRowWidth);
+          const int64_t first = whole(s, i, 0, width(0) - 1),
+                        count = whole(s, i + 1, 1, kMaxRowWidth);
           const int64_t steps = std::max<int64_t>(count - 1, 1);
           whole(s, i + 2, 0, count == 1 ? kMaxRowWidth : (width(0) - 1 - first) / steps);
           result += count;
@@ -282,7 +288,8 @@ const std::vector<StepInfo>& program_steps() {
 
 std::vector<ColumnRun> column_runs(const Statement& s) {
   std::vector<ColumnRun> runs;
-  for (auto n = s.numbers.begin(); n != s.numbers.end(); n += 3) runs.push_back({int64_t(n[0]), int64_t(n[1]), int64_t(n[2])});
+  for (auto n = s.numbers.begin(); n != s.numbers.end(); n += 3)
+    runs.push_back({int64_t(n[0]), int64_t(n[1]), int64_t(n[2])});
   return runs;
 }
 

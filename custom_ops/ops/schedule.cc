@@ -112,7 +112,7 @@ class Scheduler {
       case StepKind::kConcat:
         return plain(Kind::kConcat);
       case StepKind::kTake:
-        return plain(Kind::kTake);
+        return is_inner_dense(s.operands[0]) ? rearranged_layer(index) : plain(Kind::kTake);
       case StepKind::kLayerNorm:
         return plain(Kind::kLayerNorm);
       case StepKind::kBatchNorm:
@@ -123,14 +123,17 @@ class Scheduler {
         return sum(index);
       default:
         if (ends_a_layer(index)) return layer(index);
-        if (std::optional<Products> found = products_for(index)) return products(index, std::move(*found));
+        if (std::optional<Products> found = products_for(index))
+          return products(index, std::move(*found));
         return elementwise(index);
     }
   }
 
   std::optional<Products> products_for(int index) const {
     if (!is(index, "einsum") && !is(index, "Add") && !is(index, "Mul")) return std::nullopt;
-    const auto can_merge = [&](int inner) { return is_inner(inner, at(inner).step->name) && !ends_a_layer(inner); };
+    const auto can_merge = [&](int inner) {
+      return is_inner(inner, at(inner).step->name) && !ends_a_layer(inner);
+    };
     return as_products(program_, index, lanes_, can_merge);
   }
 
@@ -155,7 +158,9 @@ class Scheduler {
     const int found = value(index, width);
     const bool lies_apart = is(index, "slice") || (is(index, "lookup") && !copies_inputs_);
     if (width >= lanes_ || width > at(index).width || !lies_apart) return found;
-    if (!packed_.contains(found)) packed_[found] = emit({.kind = Kind::kConcat, .statement = index, .operands = {found}}, width);
+    if (!packed_.contains(found))
+      packed_[found] =
+          emit({.kind = Kind::kConcat, .statement = index, .operands = {found}}, width);
     return packed_[found];
   }
 
@@ -222,11 +227,14 @@ class Scheduler {
 
   // Whether `index` is a dense layer or a sum with one, whose one reader may do its work too.
   bool is_inner_layer(int index, int64_t width) const {
-    return at(index).width == width && (is_inner_dense(index) || (is_inner(index, "Add") && ends_a_layer(index)));
+    return at(index).width == width &&
+           (is_inner_dense(index) || (is_inner(index, "Add") && ends_a_layer(index)));
   }
 
   // One that takes its rows in groups shares its work with no other.
-  bool is_grouped(int dense) const { return program_.operand(at(dense), 1).width != at(dense).width; }
+  bool is_grouped(int dense) const {
+    return program_.operand(at(dense), 1).width != at(dense).width;
+  }
   bool is_inner_dense(int index) const { return is_inner(index, "dense") && !is_grouped(index); }
 
   bool ends_a_layer(int index) const {
@@ -241,10 +249,20 @@ class Scheduler {
     return emit(instruction, at(last).width);
   }
 
+  // The columns are rearranged once, in the matrix.
+  int rearranged_layer(int take) {
+    const Statement& dense = program_.operand(at(take), 0);
+    Instruction instruction = {Kind::kDense, take};
+    add_part(value(dense.operands[0]), dense.operands[1], instruction);
+    schedule_.parts.back().take = take;
+    return emit(instruction, at(take).width);
+  }
+
   // Adds the products and the addends that make up `index`, the innermost addends first.
   void add_terms(int index, Instruction& layer) {
     const Statement& s = at(index);
-    if (is(index, "dense") && is_grouped(index)) return add_part(value(s.operands[0]), s.operands[1], layer);
+    if (is(index, "dense") && is_grouped(index))
+      return add_part(value(s.operands[0]), s.operands[1], layer);
     if (is(index, "dense")) return add_products(s.operands[0], s.operands[1], layer);
     std::vector<int> addends;
     for (const int operand : s.operands) {

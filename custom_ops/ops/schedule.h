@@ -25,6 +25,7 @@ struct DensePart {
   int value;
   std::vector<MatrixRows> matrices;
   int64_t depth;  // A wider value is multiplied in groups of so many columns.
+  int take = -1;  // The statement that picks the matrix's columns, if they are not all in order.
   // Set if the value is table[ids], or table[ids] - table[minus_ids]. The table may then be
   // multiplied once, in place of each row.
   int table = -1, ids = -1, minus_ids = -1;
@@ -58,7 +59,7 @@ struct Instruction {
   int formula = -1;
   bool adds_first = false;  // Whether the formula takes the sum of the two operands.
   std::vector<int> parts = {};
-  int products = -1;  // Its factors are constants, or name a place among the operands.
+  int products = -1;    // Its factors are constants, or name a place among the operands.
   bool clamps = false;  // Whether a Relu follows a dense layer.
   // Room that lasts from one tile to the next, for a segment that goes on; in elements.
   int64_t carried = -1;

@@ -20,9 +20,10 @@ std::vector<Axis> read_axes(std::string_view text) {
     Axis axis = {*at, 0};
     const auto [next, error] = std::from_chars(at + 1, end, axis.size);
     const bool is_new = std::ranges::count(axes, axis.letter, &Axis::letter) == 0;
-    if (error != std::errc() || axis.letter < 'a' || axis.letter > 'z' || !is_new || axis.size < 1 ||
-        axis.size > kMaxEinsumSize / total) {
-      fail("'", printable(text.substr(0, 40)), "' must give each axis a letter of its own and a size, as in k3c64");
+    if (error != std::errc() || axis.letter < 'a' || axis.letter > 'z' || !is_new ||
+        axis.size < 1 || axis.size > kMaxEinsumSize / total) {
+      fail("'", printable(text.substr(0, 40)),
+           "' must give each axis a letter of its own and a size, as in k3c64");
     }
     total *= axis.size, at = next;
     axes.push_back(axis);
@@ -38,8 +39,10 @@ std::vector<double> read_subscripts(std::span<const std::string_view, 3> texts) 
   for (const std::vector<Axis>& side : sides) {
     for (const Axis axis : side) {
       const auto known = std::ranges::find(all, axis.letter, &Axis::letter);
-      if (known == all.end() && &side == &sides[2]) fail("no operand has the axis ", std::string(1, axis.letter));
-      if (known != all.end() && known->size != axis.size) fail("the axis ", std::string(1, axis.letter), " has two sizes");
+      if (known == all.end() && &side == &sides[2])
+        fail("no operand has the axis ", std::string(1, axis.letter));
+      if (known != all.end() && known->size != axis.size)
+        fail("the axis ", std::string(1, axis.letter), " has two sizes");
       if (known != all.end()) all.erase(known);
       all.push_back(axis);
     }
@@ -48,7 +51,8 @@ std::vector<double> read_subscripts(std::span<const std::string_view, 3> texts) 
   std::vector<double> numbers;
   int64_t total = 1;
   for (const Axis axis : all) {
-    if ((total *= axis.size) > kMaxEinsumSize) fail("an einsum may have at most ", kMaxEinsumSize, " products in a row");
+    if ((total *= axis.size) > kMaxEinsumSize)
+      fail("an einsum may have at most ", kMaxEinsumSize, " products in a row");
     numbers.push_back(axis.size);
     for (const std::vector<Axis>& side : sides) {
       int64_t stride = &side == &sides[2] && side.empty() && axis.letter == '_';
@@ -77,7 +81,8 @@ int64_t einsum_strip(const Program& program, const Statement& s) {
 
 int64_t einsum_size(const Statement& s, int side) {
   int64_t size = 1;
-  for (const EinsumAxis& axis : einsum_axes(s)) size *= side < 0 || axis.strides[side] ? axis.size : 1;
+  for (const EinsumAxis& axis : einsum_axes(s))
+    size *= side < 0 || axis.strides[side] ? axis.size : 1;
   return size;
 }
 

@@ -12,9 +12,9 @@ from ort_ext.rewrite.rules import (
     biases,
     divisions,
     einsums,
-    gradients,
     faults,
     float64,
+    gradients,
     interactions,
     mends,
     pointwise,
@@ -111,7 +111,12 @@ _ALGEBRA = (
 # 5. Fuse. The reductions first take over the lookups and weights before them. One step opens the
 # way for another, so passes 3 to 5 repeat together until nothing changes.
 _ABSORB = (*_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.absorb_gather)
-_INTO_ROWS = (pointwise.pointwise_conv, pointwise.step_before_transpose, einsums.rows_first, einsums.keep_rows)
+_INTO_ROWS = (
+    pointwise.pointwise_conv,
+    pointwise.step_before_transpose,
+    einsums.rows_first,
+    einsums.keep_rows,
+)
 # Connected row-wise nodes then become programs, where the target runs those.
 ABSORB = Pass("Making programs", _ABSORB + _INTO_ROWS, tidies=True, makes_programs=True)
 

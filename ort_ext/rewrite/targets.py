@@ -49,6 +49,10 @@ class Target:
     storing_costs: float = 4
     # In elements. A larger matrix leaves the second-level cache between one tile and the next.
     largest_fused_matrix: int = 128 << 10
+    # With no more rows than this it may be of any size, since storing the product would cost more.
+    deepest_shallow_matrix: int = 128
+    # Taking rows in order of segment costs this much for each column that is read or written.
+    reordering_costs: float = 0.5
 
     # What sorted ids save a reduction with rows of at least so many bytes, counted in sorts.
     sorting_saves: Mapping[int, float] = dataclasses.field(

@@ -66,14 +66,20 @@ def _einsum(equation: Any, *operands: Any) -> Tensor | None:
 
 def _tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Tensor | None:
     pairs = (range(a.dim() - dims, a.dim()), range(dims)) if isinstance(dims, int) else dims
-    first, second = list(string.ascii_letters[: a.dim()]), list(string.ascii_letters[a.dim() :][: b.dim()])
+    first, second = (
+        list(string.ascii_letters[: a.dim()]),
+        list(string.ascii_letters[a.dim() :][: b.dim()]),
+    )
     for own, other in zip(*pairs, strict=True):
         second[other] = first[own]
     result = (letter for letter in first + second if (letter in first) != (letter in second))
     return _einsum(f"{''.join(first)},{''.join(second)}->{''.join(result)}", a, b)
 
 
-_FORMS: dict[Any, Callable[..., Tensor | None]] = {torch.einsum: _einsum, torch.tensordot: _tensordot}
+_FORMS: dict[Any, Callable[..., Tensor | None]] = {
+    torch.einsum: _einsum,
+    torch.tensordot: _tensordot,
+}
 
 
 class KeepingEinsums(TorchFunctionMode):
@@ -81,7 +87,6 @@ class KeepingEinsums(TorchFunctionMode):
         self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         # torch.func cannot differentiate a custom operator.
-        if func in _FORMS and not torch._C._are_functorch_transforms_active():
-            if (result := _FORMS[func](*args, **kwargs or {})) is not None:
-                return result
-        return func(*args, **kwargs or {})
+        is_kept = func in _FORMS and not torch._C._are_functorch_transforms_active()
+        result = _FORMS[func](*args, **kwargs or {}) if is_kept else None
+        return func(*args, **kwargs or {}) if result is None else result

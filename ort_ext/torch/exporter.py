@@ -4,10 +4,8 @@ import contextlib
 import functools
 import io
 import logging
-import math
 import os
 import sys
-import types
 import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -25,6 +23,7 @@ from ort_ext.rewrite import rewrite
 from ort_ext.rewrite.targets import TargetName
 from ort_ext.session import create_session
 from ort_ext.torch import bags, layers, scatters  # noqa: F401  (they register translations)
+from ort_ext.torch.constants import exact_constants
 from ort_ext.torch.gradients import with_gradients
 from ort_ext.torch.nodes import TRANSLATIONS
 
@@ -44,7 +43,7 @@ class Program(torch.onnx.ONNXProgram):
     def optimize(self) -> None:
         # torch's optimizer inlines local functions, which would replace our nodes by their bodies.
         detach_functions(self.model)
-        with _exact_constants():
+        with exact_constants():
             super().optimize()
         rewrite(self.model, target=self.target, mend=False)
 
@@ -83,7 +82,7 @@ def export(
         optimize=optimize,
         **options,
     )
-    with _traceable_attention(model), _exact_constants():
+    with _traceable_attention(model), exact_constants():
         stock = with_gradients(model, export_with_torch)
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)
@@ -128,12 +127,6 @@ def _verify(program: Program) -> None:
                 stacklevel=3,
             )
     program.release()
-
-
-def _exact_constants() -> contextlib.AbstractContextManager[Any]:
-    """torch's optimizer takes 1e-8 for 0, and so drops the guard from `sqrt(x + 1e-8)`."""
-    exact = types.SimpleNamespace(**vars(math) | {"isclose": lambda a, b, **_: a == b})
-    return mock.patch("onnxscript.rewriter._matcher.math", exact)
 
 
 @contextlib.contextmanager

@@ -75,7 +75,11 @@ def _replaying(model: torch.nn.Module) -> Callable[..., Any]:
             fresh = iter(given)
             own = [_leaf(next(fresh), x) if isinstance(x, Tensor) else x for x in leaves]
             own_state, own_arguments, own_keywords = pytree.tree_unflatten(own, layout)
-            with _reparametrize_module(model, own_state, tie_weights=True), torch.enable_grad(), KeepingEinsums():
+            with (
+                _reparametrize_module(model, own_state, tie_weights=True),
+                torch.enable_grad(),
+                KeepingEinsums(),
+            ):
                 results, shape = pytree.tree_flatten(forward(*own_arguments, **own_keywords))
             layouts.append(shape)
             return results
@@ -97,16 +101,18 @@ def _leaf(tensor: Tensor, like: Tensor) -> Tensor:
 @contextlib.contextmanager
 def _unrecorded() -> Iterator[None]:
     """Hides all that happens from the exporter's own tracer."""
-    modes = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+    modes = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())]  # type: ignore[no-untyped-call]
     try:
         with proxy_tensor.disable_proxy_modes_tracing():
             yield
     finally:
         for mode in reversed(modes):
-            _push_mode(mode)
+            _push_mode(mode)  # type: ignore[no-untyped-call]
 
 
-def _padded_slice(slope: Tensor, sizes: list[int], dim: int, start: int, end: int, step: int) -> Any:
+def _padded_slice(
+    slope: Tensor, sizes: list[int], dim: int, start: int, end: int, step: int
+) -> Any:
     """The optimizer joins such slices again, where a scatter into zeros would hide them."""
     dim %= len(sizes)
     if step != 1 or not all(isinstance(n, int) for n in (sizes[dim], start)):
@@ -121,7 +127,18 @@ def _padded_selection(slope: Tensor, sizes: list[int], dim: int, index: int) -> 
     return _padded_slice(slope.unsqueeze(dim), sizes, dim, index, index + 1, 1)
 
 
+def _layer_norm(x: Tensor, *arguments: Any) -> Any:
+    """ONNX gives the mean and the deviation in float32, whatever the type of `x`."""
+    if x.dtype != torch.float64:
+        return NotImplemented
+    return decomposition_table[aten.native_layer_norm.default](x, *arguments)
+
+
 def _decompositions() -> dict[Any, Callable[..., Any]]:
     """ONNX has no operators for backward passes."""
     table = {key: form for key, form in decomposition_table.items() if "backward" in str(key)}
-    return table | {aten.slice_backward.default: _padded_slice, aten.select_backward.default: _padded_selection}
+    return table | {
+        aten.native_layer_norm.default: _layer_norm,
+        aten.slice_backward.default: _padded_slice,
+        aten.select_backward.default: _padded_selection,
+    }

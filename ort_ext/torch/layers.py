@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 import onnxscript
 import torch
+from onnxscript.function_libs.torch_lib.ops.nn import aten_elu
 
 from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
 from ort_ext.torch import functional  # noqa: F401  (it defines the operators)
@@ -35,6 +36,14 @@ def leaky_relu(x: ir.Value, negative_slope: float = 0.01) -> Any:
         return op.LeakyRelu(x, alpha=negative_slope)
     # An attribute would round the slope to float32.
     scaled = op.Mul(x, scalar(negative_slope, ir.DataType.DOUBLE))
+    return op.Where(op.Less(x, scalar(0, ir.DataType.DOUBLE)), scaled, x)
+
+
+@translates(torch.ops.aten.elu.default)
+def elu(x: ir.Value, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Any:
+    if dtype_of(x) != ir.DataType.DOUBLE or (scale, input_scale) != (1, 1):
+        return aten_elu(x, alpha, scale, input_scale)
+    scaled = op.Mul(op.Elu(x), scalar(alpha, ir.DataType.DOUBLE))
     return op.Where(op.Less(x, scalar(0, ir.DataType.DOUBLE)), scaled, x)
 
 

@@ -9,7 +9,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("torch_geometric")
 
 import ort_ext.torch  # noqa: E402
-from benchmarks import potentials  # noqa: E402
+from benchmarks import potential_models as potentials  # noqa: E402
 from tests.export.checks import Exported  # noqa: E402
 from tests.export.torch_checks import ANY, Function  # noqa: E402
 
@@ -34,12 +34,19 @@ def export_and_check(cpu, module, samples, axes=(0, 0, 1)):
     program = ort_ext.torch.export(module.eval(), samples[0], dynamic_shapes=shapes, verbose=False)
     exported = Exported(program.model_proto, cpu)
     for inputs in samples:
-        feeds = {x.name: y.numpy() for x, y in zip(program.model_proto.graph.input, inputs, strict=True)}
+        feeds = {
+            x.name: y.numpy() for x, y in zip(program.model_proto.graph.input, inputs, strict=True)
+        }
         expected = module(*(x.clone() for x in inputs))
         for name, session in exported.sessions.items():
-            for actual, wanted in zip(session.run(None, feeds), expected, strict=True):
+            for at, (actual, wanted) in enumerate(
+                zip(session.run(None, feeds), expected, strict=True)
+            ):
+                assert actual.shape == wanted.shape
                 bound = TOLERANCES[wanted.dtype] * float(wanted.abs().max())
-                np.testing.assert_allclose(actual, wanted.detach(), 0, bound, err_msg=name, strict=True)
+                np.testing.assert_allclose(
+                    actual, wanted.detach(), 0, bound, err_msg=f"output {at} in {name}"
+                )
     return exported
 
 
@@ -48,7 +55,10 @@ def check_potential(cpu, energy):
     session = export_and_check(cpu, potentials.WithForces(energy), samples).sessions["library"]
     positions, *others = (x.numpy() for x in samples[1])
     if positions.dtype == np.float64:
-        names, step = [x.name for x in session.get_inputs()], np.random.default_rng(0).normal(0, 1e-6, (40, 3))
+        names, step = (
+            [x.name for x in session.get_inputs()],
+            np.random.default_rng(0).normal(0, 1e-6, (40, 3)),
+        )
         (forces, _), (_, ahead), (_, behind) = (
             session.run(None, dict(zip(names, [x, *others], strict=True)))
             for x in (positions, positions + step, positions - step)
@@ -59,7 +69,9 @@ def check_potential(cpu, energy):
 @pytest.mark.parametrize("name", ["SchNet", "PaiNN"])
 def test_forces(cpu, dtype, name):
     sizes = {"hidden_channels": 16, "num_filters": 24, "num_interactions": 2}
-    check_potential(cpu, potentials.SchNet(**sizes) if name == "SchNet" else potentials.PaiNN(32, 2))
+    check_potential(
+        cpu, potentials.SchNet(**sizes) if name == "SchNet" else potentials.PaiNN(32, 2)
+    )
 
 
 def pair_energy(layer, offsets):
@@ -73,17 +85,23 @@ def test_stress_by_a_strain(cpu, dtype):
         strain = torch.zeros_like(cell, requires_grad=True)
         moved = positions + positions @ (strain + strain.T) / 2
         energy = pair_energy(layer, moved[edges[0]] - moved[edges[1]])
-        slope, virial = torch.autograd.grad([energy], [positions, strain], [torch.ones_like(energy)])
+        slope, virial = torch.autograd.grad(
+            [energy], [positions, strain], [torch.ones_like(energy)]
+        )
         volume = (cell[0] * torch.linalg.cross(cell[1], cell[2])).sum().abs()
         return energy, -slope, virial / volume
 
-    samples = [(*potentials.atoms(*size)[::2], 5 * torch.eye(3) + torch.rand(3, 3)) for size in SIZES]
+    samples = [
+        (*potentials.atoms(*size)[::2], 5 * torch.eye(3) + torch.rand(3, 3)) for size in SIZES
+    ]
     export_and_check(cpu, Function(forward, torch.nn.Linear(4, 8)), samples, (0, 1, None))
 
 
 def test_functional_gradient(cpu, dtype):
     def forward(layer, positions, edges):
-        return (torch.func.grad(lambda x: pair_energy(layer, x[edges[0]] - x[edges[1]]))(positions),)
+        return (
+            torch.func.grad(lambda x: pair_energy(layer, x[edges[0]] - x[edges[1]]))(positions),
+        )
 
     samples = [potentials.atoms(*size)[::2] for size in SIZES]
     export_and_check(cpu, Function(forward, torch.nn.Linear(4, 8)), samples, (0, 1))

@@ -23,11 +23,12 @@ def test_saved_model_gives_its_saved_outputs(backend, op):
     saved = {tensor.name: numpy_helper.to_array(tensor) for tensor in model.graph.initializer}
     for output, actual in zip(model.graph.output, run(backend.session(model), {}), strict=True):
         expected = saved[f"expected_{output.name}"]
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if is_float(expected.dtype):
-            np.testing.assert_allclose(actual, expected, rtol=2e-6, atol=2e-6, strict=True)
+            np.testing.assert_allclose(actual, expected, rtol=2e-6, atol=2e-6)
         else:
             codes = int(op == "QuantizedAdd")
-            np.testing.assert_allclose(actual, expected, rtol=0, atol=codes, strict=True)
+            np.testing.assert_allclose(actual, expected, rtol=0, atol=codes)
 
 
 def model_to_save(op):

@@ -62,9 +62,9 @@ class Draws:
             return np.asarray(np.exp(spread) * self.random.choice([-1, 1], shape)).astype(dtype)
         values = numbers(shape, dtype, self.random)
         if reduction == "prod":
-            return np.asarray(values | 1)  # even factors would soon wrap to 0
+            return np.asarray(values | 1, dtype)  # even factors would soon wrap to 0
         if reduction == "mean" and not is_float(dtype):
-            return np.asarray(values >> (4 * dtype.itemsize + longest.bit_length() // 2 + 1))
+            return np.asarray(values >> (4 * dtype.itemsize + longest.bit_length() // 2 + 1), dtype)
         return values
 
 

@@ -43,7 +43,10 @@ NEIGHBOURS = {
 def surrounded(op, neighbours):
     """The graph, and its input. Small whole numbers make what precedes our node exact."""
     x_shape, w_shape, before, (after, extra, attributes) = NEIGHBOURS[neighbours]
-    x, w = np.round(normal(x_shape) * 2) / 8, np.asarray(np.round(normal(w_shape, seed=1)) - 1)
+    x, w = (
+        np.round(normal(x_shape) * 2) / 8,
+        np.asarray(np.round(normal(w_shape, seed=1)) - 1, np.float32),
+    )
     nodes = [
         helper.make_node(name, inputs.split(), [f"t{i}"], **given)
         for i, (name, inputs, given) in enumerate(before)

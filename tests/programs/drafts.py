@@ -100,7 +100,9 @@ def _take(x, *numbers):
 
 def _einsum(x, y, *subscripts):
     axes = [dict(re.findall(r"([a-z])(\d+)", text)) for text in subscripts]
-    x, y = (z.reshape(len(z), *map(int, own.values())) for z, own in zip((x, y), axes, strict=False))
+    x, y = (
+        z.reshape(len(z), *map(int, own.values())) for z, own in zip((x, y), axes, strict=False)
+    )
     result = np.einsum("...{},...{}->...{}".format(*map("".join, axes)), x, y)
     return result.reshape(len(result), math.prod(result.shape[1:]))
 
@@ -359,7 +361,11 @@ class RandomDraft(Draft):
         other = self.draw.choice([constant, self._layer(self._recent(), width)])
         texts = ["".join(f"{k}{sizes[k]}" for k in each) or "1" for each in (first, second, result)]
         y = self.einsum(x, other, *texts)
-        y = self.Add(y, self.einsum(self.Neg(x), constant, *texts)) if self.draw.random() < 0.3 else y
+        y = (
+            self.Add(y, self.einsum(self.Neg(x), constant, *texts))
+            if self.draw.random() < 0.3
+            else y
+        )
         return self.Tanh(self.Mul(y, self.number(0.125))) if y.width < 500 else x
 
     def _some(self, letters):
@@ -389,4 +395,14 @@ class RandomDraft(Draft):
         return getattr(self, f"segment_{step}")(x, group)
 
     _MOVES = (_binary, _binary, _unary, _unary, _positive, _choice, _layer, _joined, _slice)
-    _MOVES += (_norm, _sum, _max, _read, _taken, _in_groups, _contracted, _contracted, _side_by_side)
+    _MOVES += (
+        _norm,
+        _sum,
+        _max,
+        _read,
+        _taken,
+        _in_groups,
+        _contracted,
+        _contracted,
+        _side_by_side,
+    )

@@ -57,6 +57,8 @@ def assert_close(actual, expected):
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
         tolerance = TOLERANCES.get(wanted.dtype.name, 0)
         scale = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=1))
+        if wanted.dtype.name == "bfloat16":
+            got, wanted = got.astype(float), wanted.astype(float)
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale)
 
 

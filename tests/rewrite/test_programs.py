@@ -251,7 +251,8 @@ class RandomNetwork:
             f"""Y_h = Reshape({a}, heads)  Y_k = Reshape({c}, heads)  Y_m = ReduceSum(Y_k, second)
                 Y_t = Transpose<perm = [0, 2, 1]>(Y_m)  Y_s = MatMul(Y_h, Y_t)  Y_u = Tanh(Y_s)
                 Y_p = MatMul(Y_u, Y_m)  Y = Reshape(Y_p, flat)""",
-            f"Y_r = Reshape({a}, eights)  Y_m = Gemm<transB = 1>(Y_r, square)  Y = Reshape(Y_m, flat)",
+            f"""Y_r = Reshape({a}, eights)  Y_m = Gemm<transB = 1>(Y_r, square)
+                Y = Reshape(Y_m, flat)""",
             f"""Y_l, Y_r = Split<axis = 1, num_outputs = 2>({a})  Y_p = Pad(Y_l, before)
                 Y_q = Pad(Y_r, after)  Y_s = Add(Y_p, Y_q)  Y = Add(Y_s, Y_p)""",
             f"Y = Gather<axis = 1>({a}, shuffled)",
@@ -273,6 +274,6 @@ class RandomNetwork:
         return network("\n".join(["", *self.lines]), outputs, **more)
 
 
-@pytest.mark.parametrize("seed", range(int(__import__("os").environ.get("SEEDS", 120))))
+@pytest.mark.parametrize("seed", range(120))
 def test_random_networks(seed):
     check(RandomNetwork(seed).model(), *samples([(13, 120), (60, 7), (1, 1)]))

@@ -25,7 +25,8 @@ HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t 
     for (const auto& product : layer.products) {
       const N* inputs[kRows];
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) inputs[r] = product.rows[first + r] + layer.group * product.depth;
+      for (int r = 0; r < kRows; ++r)
+        inputs[r] = product.rows[first + r] + layer.group * product.depth;
       const N* weights = product.matrix + column * product.depth;
 #pragma GCC unroll 2
       for (int64_t k = 0, depth = product.depth; k < depth; ++k, weights += kVectors * V::kLanes) {

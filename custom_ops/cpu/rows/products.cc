@@ -31,26 +31,34 @@ HWY_NOINLINE void run_block(const Block<N>& block, int64_t column, Upcoming ahea
         V numbers[kCount];
 #pragma GCC unroll 3
         for (int k = 0; k < kCount; ++k) {
-          from[k] = (term.operands[k] < 0 ? block.constants : block.operands[term.operands[k]].at[r]) + term.offsets[k];
+          from[k] =
+              (term.operands[k] < 0 ? block.constants : block.operands[term.operands[k]].at[r]) +
+              term.offsets[k];
           kForm >> k & 1 ? void(from[k] += column) : void(numbers[k] = V(*from[k]));
         }
 #pragma GCC unroll 8
         for (int v = 0; v < kTotals; ++v) {
-          const auto factor = [&](int k) HWY_ATTR { return kForm >> k & 1 ? at(v).load(from[k]) : numbers[k]; };
+          const auto factor = [&](int k) HWY_ATTR {
+            return kForm >> k & 1 ? at(v).load(from[k]) : numbers[k];
+          };
           if constexpr (kCount == 1) {
             totals[v] = totals[v] + factor(0);
           } else {
-            totals[v] = mul_add(kCount == 2 ? factor(0) : factor(0) * factor(1), factor(kCount - 1), totals[v]);
+            totals[v] = mul_add(kCount == 2 ? factor(0) : factor(0) * factor(1), factor(kCount - 1),
+                                totals[v]);
           }
         }
       };
-#define ORT_EXT_FORM(form) \
-  case form:               \
+#define ORT_EXT_FORM(form)           \
+  case form:                         \
     add.template operator()<form>(); \
     break;
       switch (term.form) {
-        ORT_EXT_FORM(2) ORT_EXT_FORM(3) ORT_EXT_FORM(4) ORT_EXT_FORM(5) ORT_EXT_FORM(6) ORT_EXT_FORM(7) ORT_EXT_FORM(8)
-        ORT_EXT_FORM(9) ORT_EXT_FORM(10) ORT_EXT_FORM(11) ORT_EXT_FORM(12) ORT_EXT_FORM(13) ORT_EXT_FORM(14) ORT_EXT_FORM(15)
+        ORT_EXT_FORM(2)
+        ORT_EXT_FORM(3)
+        ORT_EXT_FORM(4) ORT_EXT_FORM(5) ORT_EXT_FORM(6) ORT_EXT_FORM(7) ORT_EXT_FORM(8)
+            ORT_EXT_FORM(9) ORT_EXT_FORM(10) ORT_EXT_FORM(11) ORT_EXT_FORM(12) ORT_EXT_FORM(13)
+                ORT_EXT_FORM(14) ORT_EXT_FORM(15)
       }
 #undef ORT_EXT_FORM
     }
@@ -65,7 +73,8 @@ void run_from(int64_t column, const Block<N>& block, Prefetches& ahead) {
   if constexpr (kVectors == 0) {
     if (column < block.strip) run_block<N, 0>(block, column, ahead.take());
   } else {
-    for (; column + kColumns <= block.strip; column += kColumns) run_block<N, kVectors>(block, column, ahead.take());
+    for (; column + kColumns <= block.strip; column += kColumns)
+      run_block<N, kVectors>(block, column, ahead.take());
     run_from<N, kVectors / 2>(column, block, ahead);
   }
 }
@@ -73,11 +82,13 @@ void run_from(int64_t column, const Block<N>& block, Prefetches& ahead) {
 }  // namespace
 
 template <class N>
-void PackedProducts<N>::run(std::span<const Rows<N>> operands, int rows, N* out, Prefetches& ahead) const {
+void PackedProducts<N>::run(std::span<const Rows<N>> operands, int rows, N* out,
+                            Prefetches& ahead) const {
   const int64_t width = strip * std::ssize(ends);
   for (size_t i = 0, begin = 0; i < ends.size(); begin = ends[i++]) {
     const std::span<const Term> own = std::span(terms).subspan(begin, ends[i] - begin);
-    run_from<N>(0, {own, operands.data(), constants.data(), rows, out + i * strip, width, strip}, ahead);
+    run_from<N>(0, {own, operands.data(), constants.data(), rows, out + i * strip, width, strip},
+                ahead);
   }
 }
 

@@ -15,7 +15,6 @@ constexpr int64_t kMaxTaskMemory = 256 << 20;
 
 // As many as keep a tile in the second-level cache.
 int tile_rows_for(const Schedule& schedule, int64_t element_bytes) {
-  if (const char* e = std::getenv("TILE")) return atoi(e);
   const int64_t row_bytes = schedule.room_width * element_bytes;
   return std::clamp<int>(kNearCacheBytes / std::max<int64_t>(row_bytes, 1) / kRowStep * kRowStep,
                          kRowStep, kMaxTileRows);
@@ -102,8 +101,7 @@ int64_t rows_for_a_task(const Job<N>& job, int64_t most_tasks) {
     }
     for (const int part : step.instruction->parts) {
       if (job.table_products[part]) continue;
-      work +=
-          width * job.schedule.parts[part].depth / kProductsPerElement;
+      work += width * job.schedule.parts[part].depth / kProductsPerElement;
     }
   }
   const int64_t rows = job.plan.rows, fewest = divide_up(kProgramTaskElements, work);

@@ -44,6 +44,11 @@ void copy_columns(Rows<N> x, ColumnRun run, int rows, N* __restrict out, int64_t
     for (int r = 0; r < rows; ++r) convert(x.at[r] + run.first, run.count, out + r * width);
   } else if (run.stride == 0 && run.count > 4) {
     for (int r = 0; r < rows; ++r) fill(out + r * width, run.count, x.at[r][run.first]);
+  } else if (run.count > 4) {
+    for (int r = 0; r < rows; ++r) {
+      const N* from = x.at[r] + run.first;
+      for (int64_t i = 0; i < run.count; ++i) out[r * width + i] = from[i * run.stride];
+    }
   } else {
     for (int64_t i = 0; i < run.count; ++i) {
       for (int r = 0; r < rows; ++r) out[r * width + i] = x.at[r][run.first + i * run.stride];
@@ -232,7 +237,8 @@ template <class N>
 void RowSteps<N>::concat(Operands operands, int rows, N* out) {
   int64_t width = 0;
   for (const Rows<N>& x : operands) width += x.width;
-  for (const Rows<N>& x : operands) copy_columns(x, {0, x.width, 1}, rows, std::exchange(out, out + x.width), width);
+  for (const Rows<N>& x : operands)
+    copy_columns(x, {0, x.width, 1}, rows, std::exchange(out, out + x.width), width);
 }
 
 template <class N>

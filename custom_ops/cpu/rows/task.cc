@@ -193,7 +193,8 @@ class Interpreter {
     }
     for (const Rows<N>& operand : operands) addends_[addends++] = {operand.at, 1};
     const int64_t width = values_[instruction.result].width / groups;
-    Layer<N> layer = {{products_, products}, {addends_, addends}, width, instruction.clamps, groups};
+    Layer<N> layer = {
+        {products_, products}, {addends_, addends}, width, instruction.clamps, groups};
     for (; layer.group < groups; ++layer.group) run_layer(layer, rows_, out, ahead_);
   }
 

@@ -40,9 +40,9 @@ class Weights {
         of_values_[i] = reserve(value.width * (is_tiled(value) ? tile_rows : 1));
     }
     for (const DensePart& part : schedule.parts) {
-      of_parts_.push_back(
-          reserve(packed_size<N>(part.depth,
-                                 program.statements[part.matrices[0].statement].width)));
+      of_parts_.push_back(reserve(packed_size<N>(
+          part.depth,
+          program.statements[part.take >= 0 ? part.take : part.matrices[0].statement].width)));
     }
     storage_.resize(size + kAlignment);
     first_ =
@@ -57,10 +57,10 @@ class Weights {
       }
     }
     for (size_t i = 0; i < schedule.parts.size(); ++i) {
-      pack(context, program, schedule.parts[i], schedule.parts[i].depth,
-           first_ + of_parts_[i]);
+      pack(context, program, schedule.parts[i], schedule.parts[i].depth, first_ + of_parts_[i]);
     }
-    for (const Products& each : schedule.products) products_.push_back(pack(context, program, each));
+    for (const Products& each : schedule.products)
+      products_.push_back(pack(context, program, each));
   }
   Weights(const Weights&) = delete;
 
@@ -102,14 +102,21 @@ class Weights {
       }
     }
     std::vector<N>& largest = largest_.emplace_back(depth);
+    std::vector<int64_t> columns;
+    for (const ColumnRun run : part.take >= 0 ? column_runs(program.statements[part.take])
+                                              : std::vector{ColumnRun{0, width, 1}}) {
+      for (int64_t i = 0; i < run.count; ++i) columns.push_back(run.first + i * run.stride);
+    }
     const auto element = [&](int64_t row, int64_t column) {
-      largest[row] = std::max(largest[row], magnitude(sum[row * width + column]));
-      return sum[row * width + column];
+      const N weight = sum[row * width + columns[column]];
+      largest[row] = std::max(largest[row], magnitude(weight));
+      return weight;
     };
-    pack_matrix(depth, width, element, to);
+    pack_matrix(depth, std::ssize(columns), element, to);
   }
 
-  static PackedProducts<N> pack(const Context& context, const Program& program, const Products& given) {
+  static PackedProducts<N> pack(const Context& context, const Program& program,
+                                const Products& given) {
     PackedProducts<N> packed = {given.strip, {}, {}, {}};
     std::vector<N>& constants = packed.constants;
     std::map<int, std::vector<N>> widened;
@@ -123,14 +130,18 @@ class Weights {
           const Factor& factor = term.factors[k];
           own.form |= (factor.stride != 0) << k;
           own.operands[k] = factor.operand;
-          own.offsets[k] = static_cast<int32_t>(factor.operand < 0 ? constants.size() : factor.offset);
+          own.offsets[k] =
+              static_cast<int32_t>(factor.operand < 0 ? constants.size() : factor.offset);
           if (factor.operand >= 0) continue;
           std::vector<N>& elements = widened[factor.statement];
-          if (elements.empty()) elements = elements_of(context, program.statements[factor.statement]);
-          for (int64_t i = 0; i < (factor.stride ? given.strip : 1); ++i) constants.push_back(elements[factor.offset + i * factor.stride]);
-          is_zero |= std::all_of(constants.begin() + own.offsets[k], constants.end(), [](N x) { return x == 0; });
+          if (elements.empty())
+            elements = elements_of(context, program.statements[factor.statement]);
+          for (int64_t i = 0; i < (factor.stride ? given.strip : 1); ++i)
+            constants.push_back(elements[factor.offset + i * factor.stride]);
+          is_zero |= std::all_of(constants.begin() + own.offsets[k], constants.end(),
+                                 [](N x) { return x == 0; });
         }
-        is_zero && term.skips_zeros ? constants.resize(size_before) : packed.terms.push_back(own);
+        is_zero&& term.skips_zeros ? constants.resize(size_before) : packed.terms.push_back(own);
       }
       packed.ends.push_back(packed.terms.size());
     }

@@ -56,7 +56,9 @@ class Blocks:
             return self._concat([self._from_one_line(piece) for piece in np.split(flat, seams)])
         # The lines are interleaved. Each is taken once, and the result reordered.
         used, places = np.unique(flat, return_inverse=True)
-        pieces = np.split(used, np.flatnonzero(np.diff(np.searchsorted(self._starts, used, "right"))) + 1)
+        pieces = np.split(
+            used, np.flatnonzero(np.diff(np.searchsorted(self._starts, used, "right"))) + 1
+        )
         whole = self._concat([self._from_one_line(piece) for piece in pieces])
         return self._from_one_line(self.of(whole, used.size)[places])
 
@@ -106,10 +108,14 @@ def storage_order(*operands: Columns) -> Columns:
     """The order of a row's elements in which a step on these operands of one shape is quickest."""
     size = operands[0].size
     plain = np.arange(size)
-    fullest = max(operands, key=lambda x: sum(n for n, step in zip(x.shape, x.strides, strict=True) if step))
+    fullest = max(
+        operands, key=lambda x: sum(n for n, step in zip(x.shape, x.strides, strict=True) if step)
+    )
     if size <= SHORTEST_RUN or _seams(fullest.ravel()) * SHORTEST_RUN < size:
         return plain
-    longest_last = np.moveaxis(plain.reshape(fullest.shape), int(np.argmax(fullest.shape)), -1).ravel()
+    longest_last = np.moveaxis(
+        plain.reshape(fullest.shape), int(np.argmax(fullest.shape)), -1
+    ).ravel()
     orders = [plain, np.argsort(fullest.ravel(), kind="stable"), longest_last]
     return min(orders, key=lambda order: _seams(fullest.ravel()[order]))
 

@@ -54,7 +54,9 @@ class _Operand:
 
     def along(self, letters: str) -> Columns:
         """With its axes in this order, and a size of 1 for each that it lacks."""
-        moved = self.columns.transpose([self.letters.index(x) for x in letters if x in self.letters])
+        moved = self.columns.transpose(
+            [self.letters.index(x) for x in letters if x in self.letters]
+        )
         return moved.reshape([self.sizes.get(x, 1) for x in letters])
 
 
@@ -70,11 +72,17 @@ def _contract(writer: ProgramWriter, a: _Operand, b: _Operand | None, result: st
     if len(result) == len(sizes):
         shape = [sizes[x] for x in result]
         spread_out = [np.broadcast_to(x.along(result), shape) for x in operands]
-        product = writer.mapped(lambda w, *names: w.step("Mul", *names), *spread_out) if b else spread_out[0]
+        product = (
+            writer.mapped(lambda w, *names: w.step("Mul", *names), *spread_out)
+            if b
+            else spread_out[0]
+        )
         return _Operand(product, result)
 
     widest = max(operands, key=lambda x: (not x.is_constant, x.columns.size)).as_stored()
-    inner = max(sizes, key=lambda x: (min(sizes[x], _LONG_AXIS), x in result, sizes[x], widest.find(x)))
+    inner = max(
+        sizes, key=lambda x: (min(sizes[x], _LONG_AXIS), x in result, sizes[x], widest.find(x))
+    )
     order = "".join(sorted(result, key=widest.find))
     if inner not in result:
         kept = _contract(writer, a, b, order + inner)
@@ -86,13 +94,15 @@ def _contract(writer: ProgramWriter, a: _Operand, b: _Operand | None, result: st
     orders = [x.letters if x.is_constant else _last(x.as_stored(), inner) for x in both]
     names = [writer.blocks.joined(x.along(own)) for x, own in zip(both, orders, strict=True)]
     texts = ["".join(f"{letters[x]}{sizes[x]}" for x in own) or "1" for own in (*orders, order)]
-    return _Operand(writer.made(writer.step("einsum", *names, *texts), [sizes[x] for x in order]), order)
+    return _Operand(
+        writer.made(writer.step("einsum", *names, *texts), [sizes[x] for x in order]), order
+    )
 
 
 def _dense(writer: ProgramWriter, x: _Operand, matrix: Term, letters: str) -> _Operand:
     """`letters` name the axes of `matrix`, one of which is summed with that of `x`."""
     is_transposed = letters[1] in x.letters
-    summed, made = letters[::-1] if is_transposed else letters
+    summed, made = letters[is_transposed], letters[not is_transposed]
     groups = x.as_stored().replace(summed, "")
     weights = writer.input(matrix, "transposed_matrix" if is_transposed else "matrix", *matrix.dims)
     name = writer.step("dense", writer.blocks.joined(x.along(groups + summed)), weights)
@@ -100,12 +110,18 @@ def _dense(writer: ProgramWriter, x: _Operand, matrix: Term, letters: str) -> _O
     return _Operand.of(writer.made(name, shape), groups + made)
 
 
-def _contraction(term: Term, target: Target, given: Sequence[tuple[Term, str]], result: str) -> RowStep | None:
+def _contraction(
+    term: Term, target: Target, given: Sequence[tuple[Term, str]], result: str
+) -> RowStep | None:
     """`given` has one or two inputs, each with a letter for every axis."""
     leading = result[: leading_axes(term)]
     by_rows = [(x, letters) for x, letters in given if letters.startswith(leading)]
     whole = [(x, letters) for x, letters in given if not set(letters) & set(leading)]
-    if not by_rows or len(by_rows + whole) < len(given) or len({*"".join(x for _, x in given)}) > 26:
+    if (
+        not by_rows
+        or len(by_rows + whole) < len(given)
+        or len({*"".join(x for _, x in given)}) > 26
+    ):
         return None
     if any(len(set(letters)) < len(letters) for _, letters in given):
         return None
@@ -121,13 +137,18 @@ def _contraction(term: Term, target: Target, given: Sequence[tuple[Term, str]], 
             sizes[letter] = 1 if letter in leading else max(cast(int, size), sizes.get(letter, 1))
     own, products = by_rows[0][1], math.prod(sizes.values())
     matrix, axes = whole[0] if whole else (term, "")
-    summed, made = ([x for x in axes if (x in own, x in result) == kind] for kind in [(1, 0), (0, 1)])
-    is_dense = len(axes) == 2 and len(summed) == len(made) == 1 and set(own) - set(result) == set(summed)
+    summed, made = (
+        [x for x in axes if (x in own, x in result) == kind] for kind in [(1, 0), (0, 1)]
+    )
+    is_dense = (
+        len(axes) == 2 and len(summed) == len(made) == 1 and set(own) - set(result) == set(summed)
+    )
     if is_dense:
         groups = max((sizes[x] for x in own if x in result), default=1)
         fits = by_rows[0][0].dims[own.index(summed[0])] == matrix.dims[axes.index(summed[0])]
         is_dense = fits and sizes[summed[0]] > 1 and sizes[made[0]] >= min(groups, _LONG_AXIS)
-    if is_dense and sizes[summed[0]] * sizes[made[0]] > target.largest_fused_matrix:
+    is_deep = is_dense and sizes[summed[0]] > target.deepest_shallow_matrix
+    if is_deep and sizes[summed[0]] * sizes[made[0]] > target.largest_fused_matrix:
         raise UnprovedError("the runtime's own product is quicker for a matrix this large")
     if not is_dense and products > _MOST_PRODUCTS:
         raise UnprovedError("it takes too many products in each row")
@@ -148,7 +169,11 @@ def _contraction(term: Term, target: Target, given: Sequence[tuple[Term, str]], 
 @translates("Einsum")
 def _einsum(term: Term, target: Target) -> RowStep | None:
     *given, result = subscripts(term)
-    return _contraction(term, target, [*zip(term.inputs, given, strict=True)], result) if len(given) < 3 else None
+    return (
+        _contraction(term, target, [*zip(term.inputs, given, strict=True)], result)
+        if len(given) < 3
+        else None
+    )
 
 
 @translates("MatMul")
@@ -174,9 +199,13 @@ def _gemm(term: Term, target: Target) -> RowStep | None:
         return None
 
     def write(w: ProgramWriter) -> Columns:
-        return w.mapped(lambda _, *names: w.step("Add", *names), step.write(w), spread(w, bias, term))
+        return w.mapped(
+            lambda _, *names: w.step("Add", *names), step.write(w), spread(w, bias, term)
+        )
 
-    return dataclasses.replace(step, operands=[*step.operands, *[bias] * is_per_row(bias, term)], write=write)
+    return dataclasses.replace(
+        step, operands=[*step.operands, *[bias] * is_per_row(bias, term)], write=write
+    )
 
 
 @translates("ReduceL2", "ReduceMax", "ReduceMean", "ReduceSum")

@@ -64,7 +64,9 @@ def _add(writer: ProgramWriter, x: Columns, y: Columns) -> Columns:
 
 @translates("SoftplusGrad")
 def _softplus_gradient(term: Term, _: Target) -> RowStep | None:
-    return _formula(term, term.inputs, lambda w, dy, x: w.step("Mul", dy, w.step("Sigmoid", x)), FUNCTION_COST)
+    return _formula(
+        term, term.inputs, lambda w, dy, x: w.step("Mul", dy, w.step("Sigmoid", x)), FUNCTION_COST
+    )
 
 
 @translates("Gelu")
@@ -137,7 +139,9 @@ def _norm(term: Term, step: str, cost: float) -> RowStep | None:
         return None
 
     def write(w: ProgramWriter) -> Columns:
-        name = w.step(step, w.blocks.joined(w.columns(x)), *map(w.vector, vectors), term.get("epsilon"))
+        name = w.step(
+            step, w.blocks.joined(w.columns(x)), *map(w.vector, vectors), term.get("epsilon")
+        )
         return w.made(name, row_shape(term))
 
     return on_rows(term, [x], write, cost)
@@ -152,4 +156,6 @@ def _layer_norm(term: Term, _: Target) -> RowStep | None:
 
 @translates("BatchNormalization")
 def _batch_norm(term: Term, _: Target) -> RowStep | None:
-    return _norm(term, "batch_norm", 1) if term.rank == 2 and not term.get("training_mode") else None
+    return (
+        _norm(term, "batch_norm", 1) if term.rank == 2 and not term.get("training_mode") else None
+    )

@@ -13,11 +13,10 @@ from ort_ext.rewrite.analysis.sizes import origins, stretches_to
 from ort_ext.rewrite.analysis.terms import ABSENT, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor, is_read
 from ort_ext.rewrite.programs import contractions, elementwise, moves, reductions  # noqa: F401  (they register)
-from ort_ext.rewrite.programs.rows import float_type, as_lookup, leading_axes, row_width, unviewed
+from ort_ext.rewrite.programs.rows import as_lookup, float_type, leading_axes, row_width, unviewed
 from ort_ext.rewrite.programs.step import TRANSLATIONS, RowStep
 from ort_ext.rewrite.rules.reduction import Reduction
 from ort_ext.rewrite.targets import Target
-
 
 # Behind any one value. A longer chain is cut, so that the work stays linear.
 _MOST_RECOMPUTED = 100
@@ -122,14 +121,18 @@ class Flow:
                 self.steps[term] = dataclasses.replace(self.steps[term], rows=rows)
 
     def choose_recomputed(self, stored: Collection[Term]) -> None:
-        """Takes the steps that only move columns, and cheap ones on what is `stored` in any case."""
+        """Takes the steps that only move columns, and cheap ones on what is `stored` anyway."""
         target = self._editor.target
         for term in [x for x in self.readers if x in self.steps and x.dtype != DataType.BOOL]:
             step, width = self.steps[term], row_width(term) or 0
             sources = [x for x in self.behind(step.operands) if x not in self.recomputed]
             inner = [x for x in self.behind(step.operands) if x in self.recomputed]
-            is_at_hand = all(x in stored or x not in self.steps or self.steps[x].group for x in sources)
-            cost = step.cost * width + sum(self.recomputed[x].cost * (row_width(x) or 0) for x in inner)
+            is_at_hand = all(
+                x in stored or x not in self.steps or self.steps[x].group for x in sources
+            )
+            cost = step.cost * width + sum(
+                self.recomputed[x].cost * (row_width(x) or 0) for x in inner
+            )
             cost += target.reading_costs * sum(row_width(x) or 0 for x in sources)
             is_cheap = cost <= (target.reading_costs + target.storing_costs) * width
             if len(inner) < _MOST_RECOMPUTED and (step.cost == 0 or (is_at_hand and is_cheap)):

@@ -10,11 +10,11 @@ import numpy as np
 from ort_ext.rewrite.analysis.sizes import is_below
 from ort_ext.rewrite.analysis.terms import Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
+from ort_ext.rewrite.programs.columns import Columns
 from ort_ext.rewrite.programs.flow import Flow
 from ort_ext.rewrite.programs.partition import Partition
-from ort_ext.rewrite.programs.rows import as_lookup, float_type, row_width
+from ort_ext.rewrite.programs.rows import as_lookup, float_type, row_width, unviewed
 from ort_ext.rewrite.programs.writer import Group, ProgramWriter, Stored
-from ort_ext.rewrite.programs.columns import Columns
 from ort_ext.rewrite.report import Finding, label
 
 TITLE = "Row-wise nodes as one program"
@@ -69,10 +69,18 @@ class Fusion:
                 self._stored.update(flow.reads(term), absorbed)
 
     def _without_idle_reductions(self, members: list[Term]) -> list[Term]:
-        """Rows that are stored anyway are quicker to write in order, and to reduce afterwards."""
+        """It may be quicker to take the rows in order, and to reduce what is stored afterwards."""
         reductions = [term for term in members if self._steps[term].group]
-        is_idle = all(not self._steps[term].absorbs for term in reductions) and all(
-            x in self._stored for x in self._operands(reductions)
+        if any(self._steps[term].absorbs for term in reductions):
+            return members
+        target, flow = self._editor.target, self._flow
+        reduced = {unviewed(x) for term in reductions for x in self._steps[term].operands}
+        outside = (x for x in self._operands(members) if flow.whole_for(x) is None)
+        reordered = {x for x in (*outside, *members) if x in self._stored or x not in members}
+        extra = sum(row_width(x) or 0 for x in reduced - self._stored)
+        moved = sum(row_width(x) or 0 for x in reordered.difference(reductions))
+        is_idle = (
+            extra * (target.reading_costs + target.storing_costs) <= moved * target.reordering_costs
         )
         return [term for term in members if term not in reductions] if is_idle else members
 

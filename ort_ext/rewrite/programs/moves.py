@@ -40,12 +40,17 @@ def _transpose(term: Term, _: Target) -> RowStep | None:
 @translates("Slice")
 def _slice(term: Term, _: Target) -> RowStep | None:
     given = [term[name] for name in ("starts", "ends", "axes", "steps")]
-    if not all(x.static and x.elements for x in given if x) or (given[3] and min(given[3].ints) < 1):
+    if not all(x.static and x.elements for x in given if x) or (
+        given[3] and min(given[3].ints) < 1
+    ):
         return None
     starts, ends = given[0].ints, given[1].ints
     axes = given[2].ints if given[2] else range(len(starts))
     steps = given[3].ints if given[3] else [1] * len(starts)
-    places = {term[0].axis(axis): slice(*each) for axis, *each in zip(axes, starts, ends, steps, strict=True)}
+    places = {
+        term[0].axis(axis): slice(*each)
+        for axis, *each in zip(axes, starts, ends, steps, strict=True)
+    }
     leading = leading_axes(term[0])
     within = tuple(places.get(axis, slice(None)) for axis in range(leading, term.rank))
     return _moved(term, lambda row: row[within])
@@ -55,7 +60,9 @@ def _slice(term: Term, _: Target) -> RowStep | None:
 def _split(term: Term, _: Target) -> RowStep | None:
     axis, index, node = term.axis(term.get("axis")), term.value.index() or 0, term.value.producer()
     whole, size, sizes = term["input"].dims[axis], term.dims[axis], term["split"]
-    if not (node and isinstance(whole, int) and isinstance(size, int)) or (sizes and not sizes.static):
+    if not (node and isinstance(whole, int) and isinstance(size, int)) or (
+        sizes and not sizes.static
+    ):
         return None
     start = sum(sizes.ints[:index]) if sizes else index * -(-whole // len(node.outputs))
     return _along(term, axis, slice(start, start + size))
@@ -64,7 +71,11 @@ def _split(term: Term, _: Target) -> RowStep | None:
 @translates("Gather")
 def _gather(term: Term, _: Target) -> RowStep | None:
     size, places = term["data"].dims[term["data"].axis(term.get("axis"))], term["indices"].array
-    if places is None or not isinstance(size, int) or not np.all((-size <= places) & (places < size)):
+    if (
+        places is None
+        or not isinstance(size, int)
+        or not np.all((-size <= places) & (places < size))
+    ):
         return None
     return _along(term, term.get("axis"), places)
 
@@ -73,7 +84,9 @@ def _gather(term: Term, _: Target) -> RowStep | None:
 def _concat(term: Term, _: Target) -> RowStep | None:
     if (axis := term.axis(term.get("axis")) - leading_axes(term)) < 0:
         return None
-    return on_rows(term, term.inputs, lambda w: np.concatenate([*map(w.columns, term.inputs)], axis), 0)
+    return on_rows(
+        term, term.inputs, lambda w: np.concatenate([*map(w.columns, term.inputs)], axis), 0
+    )
 
 
 @translates("Pad")

@@ -34,7 +34,11 @@ class Partition:
                 yield from ((whole, False) for whole in wholes)
             else:
                 other = self._steps.get(source)
-                is_alike = other and other.rows == (step and step.rows) and float_type(source) == float_type(term)
+                is_alike = (
+                    other
+                    and other.rows == (step and step.rows)
+                    and float_type(source) == float_type(term)
+                )
                 yield source, bool(other and is_alike and not other.group)
         yield from (
             (x, False) for x in (self._flow.needs[term] if step else self._flow.reads(term))
@@ -89,7 +93,9 @@ class Partition:
             first, groups = connected[0], self._groups(connected)
             step = self._steps[first]
             start = tuple(map(unviewed, step.operands)) or first
-            merged[self._stages[first], step.rows, float_type(first), start, frozenset(groups)] += connected
+            merged[self._stages[first], step.rows, float_type(first), start, frozenset(groups)] += (
+                connected
+            )
         for members in sorted(merged.values(), key=lambda each: self._stages[each[0]]):
             # A program reduces by one list of ids. Reductions by any other read its stored rows.
             chosen = [key for key, _ in self._groups(members).most_common(1)]

@@ -51,8 +51,10 @@ def _reduce(term: Term, _: Target) -> RowStep | None:
     def write(w: ProgramWriter) -> Columns:
         messages = (w.lookup(r.data, r.indices) if r.indices else w.columns(r.data)).ravel()
         if scores:
-            operands = (w.blocks.joined(x) for x in (w.columns(scores), messages))
-            return w.output(term, np.arange(messages.size), "segment_softmax_sum", *operands, w.group(group))
+            operands = [w.blocks.joined(x) for x in (w.columns(scores), messages)]
+            return w.output(
+                term, np.arange(messages.size), "segment_softmax_sum", *operands, w.group(group)
+            )
         if r.weights:
             weights = w.columns(r.weights).ravel()
             weights = weights.repeat(messages.size // weights.size)

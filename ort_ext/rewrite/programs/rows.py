@@ -63,7 +63,12 @@ def unviewed(term: Term) -> Term:
 def as_lookup(term: Term) -> tuple[Term, Term] | None:
     """The table and the ids, if `term` is rows of a table. A program repeats that for free."""
     table, ids = term[0], term[1]
-    if term.op not in ("Gather", "GatherElements") or term.static or not term.dtype.is_floating_point() or not float_type(term):
+    if (
+        term.op not in ("Gather", "GatherElements")
+        or term.static
+        or not term.dtype.is_floating_point()
+        or not float_type(term)
+    ):
         return None
     if len(ids.shape or ()) != 1 or not row_width(table) or row_width(table) != row_width(term):
         return None

@@ -98,7 +98,9 @@ def reading(term: Term, operands: Sequence[Term], write: Write, cost: float) -> 
             writer.take_for_a_number(operand)
         return write(writer)
 
-    return RowStep(row_count(term), others, write_with_numbers, None, filled, cost) if others else None
+    return (
+        RowStep(row_count(term), others, write_with_numbers, None, filled, cost) if others else None
+    )
 
 
 def broadcasting(

@@ -16,7 +16,14 @@ from ort_ext.rewrite.analysis.sizes import Size, product
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.programs.columns import Blocks, Columns, storage_order
-from ort_ext.rewrite.programs.rows import as_lookup, leading_axes, row_count, row_shape, row_width, unviewed
+from ort_ext.rewrite.programs.rows import (
+    as_lookup,
+    leading_axes,
+    row_count,
+    row_shape,
+    row_width,
+    unviewed,
+)
 from ort_ext.rewrite.rules.views import in_every_block
 
 
@@ -151,7 +158,9 @@ class ProgramWriter:
 
     def _batched_lookup(self, table: Term, ids: Term) -> Columns:
         """The ids are the same for each sample of a batch, whose rows lie one after another."""
-        return self.lookup(table, in_every_block(self._editor, ids, table.dims[: leading_axes(table)]))
+        return self.lookup(
+            table, in_every_block(self._editor, ids, table.dims[: leading_axes(table)])
+        )
 
     def lookup(self, table: Term, ids: Term) -> Columns:
         self._lookups.append((table, ids))

@@ -105,7 +105,10 @@ def rows_first(editor: Editor, term: Term, weights: Term, x: Term, shaped: Term)
 def keep_rows(editor: Editor, term: Term) -> Term | None:
     """Exporters merge all leading axes before a product, and a program would lose the rows."""
     x, source = term["A"], term["A"].reshaped_from
-    if not (source and source.shape and x.shape and term.shape) or (x.rank, term["B"].rank) != (2, 2):
+    if not (source and source.shape and x.shape and term.shape) or (x.rank, term["B"].rank) != (
+        2,
+        2,
+    ):
         return None
     rows, depth = source.dims[0], x.dims[1]
     parts = divide(x.dims[0], rows) if not isinstance(rows, int) else None

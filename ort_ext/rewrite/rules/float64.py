@@ -14,13 +14,19 @@ from ort_ext.rewrite.rule import rule
 TITLE = "Operator that the runtime lacks in float64"
 
 
-@rule(TITLE, op.Acos(...) | op.Asin(...) | op.Gelu(...) | op.LeakyRelu(...) | op.PRelu(...) | op.Tan(...))
+@rule(
+    TITLE,
+    op.Acos(...) | op.Asin(...) | op.Gelu(...) | op.LeakyRelu(...) | op.PRelu(...) | op.Tan(...),
+)
 def by_other_operators(editor: Editor, term: Term) -> Term | None:
     if term.dtype != DataType.DOUBLE:
         return None
 
     def do(op_type: str, *operands: Term | float) -> Term:
-        return editor.op(op_type, *(x if isinstance(x, Term) else editor.constant(x, term.dtype) for x in operands))
+        return editor.op(
+            op_type,
+            *(x if isinstance(x, Term) else editor.constant(x, term.dtype) for x in operands),
+        )
 
     x = term[0]
     if term.op == "Acos":
