@@ -45,6 +45,9 @@ class Blocks:
         columns[order] = self.of(name, order.size)
         return columns.reshape(shape)
 
+    def first_line(self, columns: Columns) -> str:
+        return self._blocks[bisect.bisect(self._starts, columns.flat[0]) - 1][0]
+
     def joined(self, columns: Columns) -> str:
         """A line that has just these columns, in order."""
         flat = columns.ravel()
@@ -105,7 +108,10 @@ def _seams(flat: Columns) -> int:
 
 
 def storage_order(*operands: Columns) -> Columns:
-    """The order of a row's elements in which a step on these operands of one shape is quickest."""
+    """The order of a row's elements in which a step on these operands of one shape is quickest.
+
+    Among operands that are equally full, the first decides.
+    """
     size = operands[0].size
     plain = np.arange(size)
     fullest = max(

@@ -27,8 +27,9 @@ from ort_ext.rewrite.programs.step import (
 from ort_ext.rewrite.programs.writer import ProgramWriter
 from ort_ext.rewrite.targets import Target
 
-# An axis this long fills vectors well enough to run along.
-_LONG_AXIS = 16
+# An axis of the first length fills vectors well enough to run along. Beyond the second, a longer
+# one gains nothing.
+_LONG_AXIS, _FULL_AXIS = 16, 64
 _MOST_PRODUCTS = 4 << 20
 
 
@@ -81,7 +82,13 @@ def _contract(writer: ProgramWriter, a: _Operand, b: _Operand | None, result: st
 
     widest = max(operands, key=lambda x: (not x.is_constant, x.columns.size)).as_stored()
     inner = max(
-        sizes, key=lambda x: (min(sizes[x], _LONG_AXIS), x in result, sizes[x], widest.find(x))
+        sizes,
+        key=lambda x: (
+            min(sizes[x], _LONG_AXIS),
+            x in result,
+            min(sizes[x], _FULL_AXIS),
+            widest.find(x),
+        ),
     )
     order = "".join(sorted(result, key=widest.find))
     if inner not in result:
@@ -146,7 +153,9 @@ def _contraction(
     if is_dense:
         groups = max((sizes[x] for x in own if x in result), default=1)
         fits = by_rows[0][0].dims[own.index(summed[0])] == matrix.dims[axes.index(summed[0])]
-        is_dense = fits and sizes[summed[0]] > 1 and sizes[made[0]] >= min(groups, _LONG_AXIS)
+        depth, width = sizes[summed[0]], sizes[made[0]]
+        is_narrow = width < min(groups, _LONG_AXIS) or depth < _LONG_AXIS <= groups
+        is_dense = fits and depth > 1 and not is_narrow
     is_deep = is_dense and sizes[summed[0]] > target.deepest_shallow_matrix
     if is_deep and sizes[summed[0]] * sizes[made[0]] > target.largest_fused_matrix:
         raise UnprovedError("the runtime's own product is quicker for a matrix this large")

@@ -130,7 +130,8 @@ class ProgramWriter:
         if all(np.all(x == x.flat[0]) for x in operands):
             name = formula(self, *map(self.blocks.operand, operands))
             return np.broadcast_to(self.made(name, ()), shape)
-        order = storage_order(*operands)
+        # A dense layer gives way, since the kernel reorders its matrix in place of its results.
+        order = storage_order(*sorted(operands, key=lambda x: "dense" in self.blocks.first_line(x)))
         name = formula(self, *(self.blocks.operand(x.ravel()[order]) for x in operands))
         return self.blocks.arranged(name, order, shape)
 
