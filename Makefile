@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 NATIVE := $(shell find custom_ops tests -name '*.cc' -o -name '*.h' -o -name '*.inl' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-all test-cuda-host gpu-check lint format generate bench peers venv venv-all
+.PHONY: demo test test-all test-cuda-host gpu-check lint format generate bench peers potentials venv venv-all
 
 demo: $(VENV)/built
 	$(BIN)/ort-ext demo
@@ -42,6 +42,10 @@ bench: $(VENV)/built $(VENV)/bench.group
 	$(BIN)/python -m benchmarks $(BENCH_ARGS)
 
 peers: $(VENV)/peers.group
+
+# schnetpack asks for an older sympy than torch allows, and does not need it.
+potentials: $(VENV)/potentials.group
+	$(PIP) --no-deps schnetpack==2.1.1
 
 venv: $(VENV)/built $(VENV)/test.group
 venv-all: venv $(VENV)/frameworks.group $(VENV)/lint.group
