@@ -1,6 +1,7 @@
 #include "ops/program.h"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 #include <map>
 #include <span>
@@ -127,9 +128,8 @@ class Parser {
     line.remove_suffix(1);
     const std::string_view step = take_until(line, '(');
     const auto found = std::ranges::find(program_steps(), step, &StepInfo::name);
-    if (found == program_steps().end()) {
-      fail("there is no step ", quoted(step), "; the model may need a newer ort-ext");
-    }
+    if (found == program_steps().end()) refuse_unknown(step);
+    if (line.find('(') != line.npos) fail("steps do not nest; give each a line of its own");
     s.step = &*found;
     if (is_named == s.step->makes_output()) {
       fail(step,
@@ -142,6 +142,15 @@ class Parser {
   }
 
  private:
+  [[noreturn]] static void refuse_unknown(std::string_view step) {
+    const auto lower = [](unsigned char letter) { return std::tolower(letter); };
+    for (const StepInfo& known : program_steps()) {
+      if (std::ranges::equal(step, known.name, {}, lower, lower))
+        fail("there is no step ", quoted(step), "; write ", quoted(known.name));
+    }
+    fail("there is no step ", quoted(step), "; the model may need a newer ort-ext");
+  }
+
   void check_limits(const Statement& s) {
     if (s.width > kMaxRowWidth) fail("a row may have at most ", kMaxRowWidth, " columns");
     if ((total_width_ += s.width * std::max<size_t>(s.operands.size(), 1)) > kMaxTotalWidth) {
@@ -162,11 +171,16 @@ class Parser {
         s.kind() == kTake ? std::clamp<size_t>(arguments.size() / 3, 1, kMaxColumnRuns) : 1;
     if (const size_t wanted = letters.size() + sets * s.step->numbers.size();
         arguments.size() != wanted) {
-      fail(s.step->name, " takes ", wanted, " arguments, not ", arguments.size());
+      fail(s.step->name, " takes ", wanted, " arguments, not ", arguments.size(),
+           s.kind() == kEinsum ? ", as in einsum(x, y, k3, k3c64, c64)" : "");
     }
     for (size_t i = 0; i < letters.size(); ++i) {
       const auto found = names_.find(arguments[i]);
-      if (found == names_.end()) fail("no earlier line defines ", quoted(arguments[i]));
+      if (found == names_.end()) {
+        const bool is_number = arguments[i].find_first_of("-.0123456789") == 0;
+        fail("no earlier line defines ", quoted(arguments[i]),
+             is_number ? "; a constant needs a line of its own, such as half = number(0.5)" : "");
+      }
       const char letter = letter_of(program.statements[found->second].kind());
       if (letter != letters[i] && !(letter == 'u' && letters[i] == 'v')) {
         fail(quoted(arguments[i]), " is ", meaning_of(letter), ", but must be ",
@@ -229,8 +243,8 @@ class Parser {
         for (size_t i = 0; i < s.numbers.size(); i += 3) {
           const int64_t first = whole(s, i, 0, width(0) - 1),
                         count = whole(s, i + 1, 1, kMaxRowWidth);
-          const int64_t steps = std::max<int64_t>(count - 1, 1);
-          whole(s, i + 2, 0, count == 1 ? kMaxRowWidth : (width(0) - 1 - first) / steps);
+          const int64_t last = first + (count - 1) * whole(s, i + 2, 0, kMaxRowWidth);
+          if (last >= width(0)) fail("it takes column ", last, ", but the last is ", width(0) - 1);
           result += count;
         }
         return result;

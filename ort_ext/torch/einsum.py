@@ -5,12 +5,10 @@ optimizer could no longer tell which axis counts the atoms or the edges.
 """
 
 import string
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ort_ext.rewrite.analysis.einsums import spelt_out
 
@@ -53,9 +51,12 @@ def _backward(ctx: Any, slope: Tensor) -> tuple[None, list[Tensor | None]]:
 whole_einsum.register_autograd(_backward, setup_context=_remember)
 
 
-def _einsum(equation: Any, *operands: Any) -> Tensor | None:
+def einsum(equation: Any, *operands: Any) -> Tensor | None:
     tensors = list(operands[0] if isinstance(operands[0], list | tuple) else operands)
     if not isinstance(equation, str) or len({x.dtype for x in tensors}) > 1:
+        return None
+    # torch.func cannot differentiate a custom operator.
+    if torch._C._are_functorch_transforms_active():
         return None
     *given, result = spelt_out(equation, [x.dim() for x in tensors])
     if any(len(set(letters)) < len(letters) for letters in given):
@@ -64,7 +65,7 @@ def _einsum(equation: Any, *operands: Any) -> Tensor | None:
     return found
 
 
-def _tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Tensor | None:
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Tensor | None:
     pairs = (range(a.dim() - dims, a.dim()), range(dims)) if isinstance(dims, int) else dims
     first, second = (
         list(string.ascii_letters[: a.dim()]),
@@ -73,20 +74,4 @@ def _tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Tensor 
     for own, other in zip(*pairs, strict=True):
         second[other] = first[own]
     result = (letter for letter in first + second if (letter in first) != (letter in second))
-    return _einsum(f"{''.join(first)},{''.join(second)}->{''.join(result)}", a, b)
-
-
-_FORMS: dict[Any, Callable[..., Tensor | None]] = {
-    torch.einsum: _einsum,
-    torch.tensordot: _tensordot,
-}
-
-
-class KeepingEinsums(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        # torch.func cannot differentiate a custom operator.
-        is_kept = func in _FORMS and not torch._C._are_functorch_transforms_active()
-        result = _FORMS[func](*args, **kwargs or {}) if is_kept else None
-        return func(*args, **kwargs or {}) if result is None else result
+    return einsum(f"{''.join(first)},{''.join(second)}->{''.join(result)}", a, b)

@@ -15,6 +15,7 @@ import onnx
 import onnxruntime
 import torch
 from onnxscript.version_converter import convert_version
+from torch.backends import opt_einsum
 from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.onnx.verification import verify_onnx_program
 
@@ -82,7 +83,8 @@ def export(
         optimize=optimize,
         **options,
     )
-    with _traceable_attention(model), exact_constants():
+    # In ordering an einsum's products, torch would fix every size at the example's.
+    with _traceable_attention(model), exact_constants(), opt_einsum.flags(enabled=False):
         stock = with_gradients(model, export_with_torch)
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)

@@ -20,16 +20,18 @@ from torch.nn.utils.stateless import _reparametrize_module
 from torch.overrides import _pop_mode, _push_mode
 from torch.utils import _pytree as pytree
 
-from ort_ext.torch.einsum import KeepingEinsums
+from ort_ext.torch.forms import ExportableForms
 
 T = TypeVar("T")
 aten = torch.ops.aten
 
-# The result of torch's own einsum has other strides, of which there may be no view.
 _REPLAYED_AS = {
     torch.ops.ort_ext.einsum.default: aten.einsum.default,
+    # The result of torch's own einsum has other strides, of which there may be no view.
     aten.view.default: aten.reshape.default,
     aten._unsafe_view.default: aten.reshape.default,
+    # The exporter mistakes this one's three results for one.
+    aten._linalg_det.default: lambda matrix: (torch.linalg.det(matrix), None, None),
 }
 
 
@@ -78,7 +80,7 @@ def _replaying(model: torch.nn.Module) -> Callable[..., Any]:
             with (
                 _reparametrize_module(model, own_state, tie_weights=True),
                 torch.enable_grad(),
-                KeepingEinsums(),
+                ExportableForms(),
             ):
                 results, shape = pytree.tree_flatten(forward(*own_arguments, **own_keywords))
             layouts.append(shape)

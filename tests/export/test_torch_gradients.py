@@ -130,6 +130,26 @@ def test_derivatives_of_layers_and_activations(cpu, dtype):
     export_and_check(cpu, Function(forward), samples, (0, 0))
 
 
+def test_volumes_products_and_distances(cpu, dtype):
+    def forward(x):
+        x.requires_grad_()
+        values = [
+            torch.linalg.det(x[:, :3, :3]) + x[:, :2, 2:].det() + torch.det(x[:, :1, :1]),
+            x.relu().prod(1) + torch.prod(x, dim=-1, keepdim=True).sum(1),
+            torch.cdist(x[:, 0], x[:, 0]) + torch.cdist(x[:, 0], x[:, 1], p=1),
+            x[:, 0, 0] * x.detach().float().det().sign(),
+        ]
+        return [torch.autograd.grad(y.pow(3).sum(), x, retain_graph=True)[0] for y in values]
+
+    export_and_check(cpu, Function(forward), [(torch.randn(n, 4, 4),) for n in (5, 9)], (0,))
+
+
+def test_einsum_of_three_keeps_its_sizes_dynamic(cpu):
+    weights = torch.randn(4, 4, 3)
+    module = Function(lambda x: (torch.einsum("za,zb,abc->zc", x, x, weights),))
+    export_and_check(cpu, module, [(torch.randn(rows, 4),) for rows in (7, 20)], (0,))
+
+
 def test_small_guard_survives(cpu):
     module = Function(lambda x: ((x * x + 1e-8).rsqrt(), x * 1.000001 - x))
     export_and_check(cpu, module, [(torch.tensor([0.0, 1, 2], dtype=torch.float64),)], (0,))

@@ -1,0 +1,58 @@
+"""Other forms of torch functions, for those whose own backward pass exports badly or not at all.
+
+A form gives None for a call that it does not cover.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from ort_ext.torch.einsum import einsum, tensordot
+
+_MOST_FACTORS = 16
+
+
+def _determinant(m: Tensor) -> Any:
+    """A cell's volume. torch factorizes the matrix, for which ONNX has no operator."""
+    size = m.size(-1)
+    if not isinstance(size, int) or not 1 <= size <= 3:
+        return None
+    if size == 1:
+        return m[..., 0, 0]
+    if size == 2:
+        return m[..., 0, 0] * m[..., 1, 1] - m[..., 0, 1] * m[..., 1, 0]
+    return (m[..., 0, :] * torch.linalg.cross(m[..., 1, :], m[..., 2, :])).sum(-1)
+
+
+def _product(x: Tensor, dim: int | None = None, keepdim: bool = False, **more: Any) -> Any:
+    """torch's derivative branches on whether a factor is 0."""
+    x, axis = (x.flatten(), 0) if dim is None else (x, dim)
+    size = x.size(axis) if x.dim() and x.is_floating_point() and not more else None
+    if not isinstance(size, int) or not 1 <= size <= _MOST_FACTORS:
+        return None
+    return functools.reduce(torch.mul, torch.split(x, 1, axis) if keepdim else x.unbind(axis))
+
+
+def _distances(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: str = "") -> Any:
+    return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
+
+
+_FORMS: dict[Any, Callable[..., Tensor | None]] = {
+    torch.cdist: _distances,
+    torch.einsum: einsum,
+    torch.tensordot: tensordot,
+    **dict.fromkeys([torch.det, torch.linalg.det, Tensor.det], _determinant),
+    **dict.fromkeys([torch.prod, Tensor.prod], _product),
+}
+
+
+class ExportableForms(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = _FORMS[func](*args, **kwargs or {}) if args and func in _FORMS else None
+        return func(*args, **kwargs or {}) if result is None else result
