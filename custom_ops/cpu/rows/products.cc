@@ -52,15 +52,22 @@ HWY_NOINLINE void run_block(const Block<N>& block, int64_t column, Upcoming ahea
 #define ORT_EXT_FORM(form)           \
   case form:                         \
     add.template operator()<form>(); \
-    break;
+    break
       switch (term.form) {
-        ORT_EXT_FORM(2)
-        ORT_EXT_FORM(3)
-        ORT_EXT_FORM(4)
-        ORT_EXT_FORM(5)
-        ORT_EXT_FORM(6)
-        ORT_EXT_FORM(7) ORT_EXT_FORM(8) ORT_EXT_FORM(9) ORT_EXT_FORM(10) ORT_EXT_FORM(11)
-            ORT_EXT_FORM(12) ORT_EXT_FORM(13) ORT_EXT_FORM(14) ORT_EXT_FORM(15)
+        ORT_EXT_FORM(2);
+        ORT_EXT_FORM(3);
+        ORT_EXT_FORM(4);
+        ORT_EXT_FORM(5);
+        ORT_EXT_FORM(6);
+        ORT_EXT_FORM(7);
+        ORT_EXT_FORM(8);
+        ORT_EXT_FORM(9);
+        ORT_EXT_FORM(10);
+        ORT_EXT_FORM(11);
+        ORT_EXT_FORM(12);
+        ORT_EXT_FORM(13);
+        ORT_EXT_FORM(14);
+        ORT_EXT_FORM(15);
       }
 #undef ORT_EXT_FORM
     }

@@ -141,7 +141,11 @@ class Weights {
           is_zero |= std::all_of(constants.begin() + own.offsets[k], constants.end(),
                                  [](N x) { return x == 0; });
         }
-        is_zero&& term.skips_zeros ? constants.resize(size_before) : packed.terms.push_back(own);
+        if (is_zero && term.skips_zeros) {
+          constants.resize(size_before);
+        } else {
+          packed.terms.push_back(own);
+        }
       }
       packed.ends.push_back(packed.terms.size());
     }
