@@ -2,8 +2,10 @@
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 from onnx import numpy_helper
+from packaging.version import Version
 
 from ort_ext.schema import STEPS
 from tests.programs.drafts import ELEMENTWISE, OTHERS, Draft, RandomDraft
@@ -33,6 +35,10 @@ def test_random_programs(backend, batch):
         draft.check(draft.run(backend, constants=draft.weights if seed % 2 else ()))
 
 
+@pytest.mark.skipif(
+    Version(ort.__version__) < Version("1.27"),
+    reason="Bodies need 1.27. Before, it fuses float64 nodes into ones that it cannot run.",
+)
 @pytest.mark.parametrize("batch", range(4))
 def test_random_programs_equal_their_bodies(cpu, batch):
     for seed in range(1000 + 25 * batch, 1025 + 25 * batch):
