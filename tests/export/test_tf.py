@@ -357,7 +357,7 @@ def test_our_operators_inside_control_flow(cpu):
         (lambda x: tf.math.digamma(x), "Digamma"),
         (lambda x: tf.cond(x[0, 0] > 0, lambda: tf.math.digamma(x), lambda: x), "Digamma"),
         (lambda x: tf.math.segment_sum(tf.complex(x, x), [0, 1]), "Complex|complex"),
-        (lambda x: tf.atan(tf.cast(x, tf.float64)), "cannot load.*Atan"),
+        (lambda x: tf.asinh(tf.cast(x, tf.float64)), "cannot load.*Asinh"),
     ],
 )
 def test_what_cannot_run_is_an_error_at_conversion(tmp_path, function, cause):
