@@ -49,7 +49,9 @@ def _prepared(name: str) -> tuple[Any, Any, Any, Any]:
     @functools.cache
     def compiled() -> Any:
         torch.compiler.reset()
-        return torch.compile(plain(), dynamic=True, options={"freezing": True})
+        # Dynamo cannot follow e3nn's own code.
+        source = _traced(module, example) if name == "mace" else plain()
+        return torch.compile(source, dynamic=True, options={"freezing": True})
 
     return workload, model, stock, compiled
 

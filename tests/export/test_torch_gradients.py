@@ -168,7 +168,10 @@ def test_model_and_example_are_left_as_they_were():
 def test_real_package(cpu, dtype, package, name):
     if not importlib.util.find_spec(package):
         pytest.skip(f"{package} is not installed")
-    check_potential(cpu, getattr(potentials, name)(16))
+    torch.set_default_dtype(torch.float32)  # schnetpack can be built in no other.
+    energy = getattr(potentials, name)(16)
+    torch.set_default_dtype(dtype)
+    check_potential(cpu, energy.to(dtype))
 
 
 @pytest.mark.slow
