@@ -29,8 +29,7 @@ def _traced(module: Any, example: Any) -> Any:
 
 
 @functools.lru_cache(1)
-def _prepared(name: str) -> tuple[Any, Any, Any, Any]:
-    """The workload, our export, and what makes the stock export and the compiled module."""
+def _exported(name: str) -> tuple[Any, Any]:
     import torch
 
     import ort_ext.torch
@@ -38,34 +37,38 @@ def _prepared(name: str) -> tuple[Any, Any, Any, Any]:
 
     torch.manual_seed(0)
     workload = getattr(potential_models, name)()
-    module, example = workload.module.eval(), workload.example
-    model = networks.export_workload(workload, ort_ext.torch.export)
-    plain = functools.cache(lambda: _traced(module, example) if name.endswith("_f") else module)
-
-    @functools.cache
-    def stock() -> Any:
-        return networks.export_workload(type(workload)(plain(), example, workload.timed))
-
-    @functools.cache
-    def compiled() -> Any:
-        torch.compiler.reset()
-        # Dynamo cannot follow e3nn's own code.
-        source = _traced(module, example) if name == "mace" else plain()
-        return torch.compile(source, dynamic=True, options={"freezing": True})
-
-    return workload, model, stock, compiled
+    workload.module.eval()
+    return workload, networks.export_workload(workload, ort_ext.torch.export)
 
 
 def _contest(settings: Settings, name: str, goal: float, atoms: int = 0) -> Contest:
-    from benchmarks import potential_models
+    import torch
 
-    workload, model, stock, compiled = _prepared(name)
+    from benchmarks import networks, potential_models
+
+    workload, model = _exported(name)
+    module, is_mace = workload.module, name.startswith("mace")
     tensors = potential_models.atoms(atoms, 15) if atoms else workload.timed
     feeds = {value.name: x.numpy() for value, x in zip(model.graph.input, tensors, strict=True)}
+    # Dynamo cannot follow e3nn's own code, and a trace of it holds for one size only.
+    example = tensors if is_mace else workload.example
+    traced = functools.cache(lambda: _traced(module, example))
+
+    def stock() -> Any:
+        source = traced() if name.endswith("_f") else module
+        exported = networks.export_workload(type(workload)(source, example, tensors))
+        return session_call(exported, feeds, settings.threads, register=False)
+
+    def compiled() -> Any:
+        torch.compiler.reset()
+        source = traced() if name.endswith("_f") or is_mace else module
+        frozen = torch.compile(source, dynamic=not is_mace, options={"freezing": True})
+        return models.eager(frozen, *tensors)
+
     peers = {
-        "stock": lambda: session_call(stock(), feeds, settings.threads, register=False),
-        "torch": lambda: models.eager(workload.module, *tensors),
-        "torch.compile": lambda: models.eager(compiled(), *tensors),
+        "stock": stock,
+        "torch": lambda: models.eager(module, *tensors),
+        "torch.compile": compiled,
     }
     return Contest(
         models.optimized(model, feeds, settings), peers, goal=goal, budget=models.SECONDS
