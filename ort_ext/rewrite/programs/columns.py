@@ -46,22 +46,25 @@ class Blocks:
         return columns.reshape(shape)
 
     def first_line(self, columns: Columns) -> str:
-        return self._blocks[bisect.bisect(self._starts, columns.flat[0]) - 1][0]
+        return self._blocks[self._line_of(int(columns.flat[0]))][0]
+
+    def _line_of(self, column: int) -> int:
+        return bisect.bisect_right(self._starts, column) - 1
+
+    def _changes_of_line(self, flat: Columns) -> Columns:
+        return np.flatnonzero(np.diff(np.searchsorted(self._starts, flat, "right"))) + 1
 
     def joined(self, columns: Columns) -> str:
         """A line that has just these columns, in order."""
         flat = columns.ravel()
         if flat[-1] - flat[0] == flat.size - 1 and np.all(np.diff(flat) == 1):
             return self._from_one_line(flat)
-        owners = np.searchsorted(self._starts, flat, "right")
-        seams = np.flatnonzero(np.diff(owners)) + 1
+        seams = self._changes_of_line(flat)
         if len(seams) < _MOST_PIECES:
             return self._concat([self._from_one_line(piece) for piece in np.split(flat, seams)])
         # The lines are interleaved. Each is taken once, and the result reordered.
         used, places = np.unique(flat, return_inverse=True)
-        pieces = np.split(
-            used, np.flatnonzero(np.diff(np.searchsorted(self._starts, used, "right"))) + 1
-        )
+        pieces = np.split(used, self._changes_of_line(used))
         whole = self._concat([self._from_one_line(piece) for piece in pieces])
         return self._from_one_line(self.of(whole, used.size)[places])
 
@@ -74,7 +77,7 @@ class Blocks:
         return self._step("concat", *names) if len(names) > 1 else names[0]
 
     def _from_one_line(self, flat: Columns) -> str:
-        index = bisect.bisect_right(self._starts, flat[0]) - 1
+        index = self._line_of(flat[0])
         (name, width), own = self._blocks[index], flat - self._starts[index]
 
         def sliced(first: int, count: int) -> str:
