@@ -66,7 +66,7 @@ class Expander {
     } else if (s.kind() == kRepeat) {
       strip = static_cast<int64_t>(s.numbers[0]);
     } else if (s.kind() == kTake) {
-      for (const ColumnRun& run : column_runs(s)) strip = std::gcd(strip, run.count);
+      for (const ColumnRun& run : s.runs) strip = std::gcd(strip, run.count);
     } else if (s.kind() == kConcat || s.kind() == kSlice || is(index, "Add") || is(index, "Mul")) {
       for (const int operand : s.operands) {
         if (s.kind() != kElementwise || at(operand).width > 1) also(operand);
@@ -92,7 +92,7 @@ class Expander {
         return Factor{s.operands[i], f.offset - begin, f.stride};
       }
     }
-    for (const ColumnRun& run : s.kind() == kTake ? column_runs(s) : std::vector<ColumnRun>()) {
+    for (const ColumnRun& run : s.runs) {
       const int64_t stride = f.stride * run.stride;
       if (begin <= f.offset && last < begin + run.count &&
           (stride == 0 || stride == 1 || is_constant(s.operands[0]))) {

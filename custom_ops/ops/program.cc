@@ -243,7 +243,8 @@ class Parser {
         for (size_t i = 0; i < s.numbers.size(); i += 3) {
           const int64_t first = whole(s, i, 0, width(0) - 1),
                         count = whole(s, i + 1, 1, kMaxRowWidth);
-          const int64_t last = first + (count - 1) * whole(s, i + 2, 0, kMaxRowWidth);
+          s.runs.push_back({first, count, whole(s, i + 2, 0, kMaxRowWidth)});
+          const int64_t last = first + (count - 1) * s.runs.back().stride;
           if (last >= width(0)) fail("it takes column ", last, ", but the last is ", width(0) - 1);
           result += count;
         }
@@ -298,13 +299,6 @@ class Parser {
 const std::vector<StepInfo>& program_steps() {
   static const auto& steps = *new std::vector(all_steps());
   return steps;
-}
-
-std::vector<ColumnRun> column_runs(const Statement& s) {
-  std::vector<ColumnRun> runs;
-  for (auto n = s.numbers.begin(); n != s.numbers.end(); n += 3)
-    runs.push_back({int64_t(n[0]), int64_t(n[1]), int64_t(n[2])});
-  return runs;
 }
 
 Program parse_program(std::string_view text) {

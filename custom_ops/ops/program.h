@@ -71,11 +71,17 @@ struct StepInfo {
 
 const std::vector<StepInfo>& program_steps();
 
+// Some of the columns of a take.
+struct ColumnRun {
+  int64_t first, count, stride;
+};
+
 struct Statement {
   std::string name;  // Empty for an output.
   const StepInfo* step;
   std::vector<int> operands = {};  // Earlier statements.
   std::vector<double> numbers = {};
+  std::vector<ColumnRun> runs = {};
   int64_t width = 0;  // Of a value's or a table's rows, or of the product with a matrix.
   int64_t depth = 0;  // The width that a matrix takes.
   int port = -1;      // Its place among the node's inputs or outputs.
@@ -94,12 +100,6 @@ struct Program {
     return statements[of.operands[i]];
   }
 };
-
-// Some of the columns of a take.
-struct ColumnRun {
-  int64_t first, count, stride;
-};
-std::vector<ColumnRun> column_runs(const Statement& take);
 
 // The summed axes come first, and then those of the result, in order.
 struct EinsumAxis {

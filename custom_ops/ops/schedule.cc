@@ -4,6 +4,8 @@
 #include <map>
 #include <utility>
 
+#include "ops/liveness.h"
+
 namespace ort_ext {
 namespace {
 
@@ -30,6 +32,7 @@ class Scheduler {
       for (const int operand : s.operands) is_needed_[operand] = true;
     }
     for (int index = 0; index < std::ssize(uses_); ++index) {
+      is_scaled_[index] = scaled_layer_in(index) >= 0;
       if (at(index).step->makes_output()) {
         add_output(index);
       } else if (is_needed_[index] && depth_of(index) >= kDeepest) {
@@ -37,8 +40,8 @@ class Scheduler {
         depths_[index] = 0;
       }
     }
-    mark_parts_own();
-    give_room();
+    mark_parts_own(schedule_);
+    give_room(schedule_);
     return std::move(schedule_);
   }
 
@@ -122,7 +125,7 @@ class Scheduler {
       case StepKind::kSum:
         return sum(index);
       default:
-        if (ends_a_layer(index)) return layer(index);
+        if (ends_a_layer(index) || scaled_layer_in(index) >= 0) return layer(index);
         if (std::optional<Products> found = products_for(index))
           return products(index, std::move(*found));
         return elementwise(index);
@@ -131,10 +134,11 @@ class Scheduler {
 
   std::optional<Products> products_for(int index) const {
     if (!is(index, "einsum") && !is(index, "Add") && !is(index, "Mul")) return std::nullopt;
-    const auto can_merge = [&](int inner) {
-      return is_inner(inner, at(inner).step->name) && !ends_a_layer(inner);
-    };
-    return as_products(program_, index, lanes_, can_merge);
+    return as_products(program_, index, lanes_, [&](int inner) { return can_merge(inner); });
+  }
+
+  bool can_merge(int index) const {
+    return is_inner(index, at(index).step->name) && !ends_a_layer(index) && scaled_layer_in(index) < 0;
   }
 
   int products(int index, Products products) {
@@ -214,7 +218,7 @@ class Scheduler {
     const Statement& s = at(index);
     const int first = s.operands[0];
     const bool adds_first =
-        s.step->can_follow_add && is_inner(first, "Add") && !ends_a_layer(first);
+        s.step->can_follow_add && is(first, "Add") && can_merge(first);
     const auto [values, repeat] = operands_of(adds_first ? first : index, lanes_);
     return emit({.kind = Kind::kElementwise,
                  .statement = index,
@@ -243,10 +247,35 @@ class Scheduler {
     return std::ranges::any_of(at(index).operands, is_layer);
   }
 
+  // If `index` multiplies a layer by a value, or goes on from such a product by Add or Mul, this is
+  // the place of the layer among its operands. Otherwise it is -1.
+  int scaled_layer_in(int index) const {
+    const Statement& s = at(index);
+    for (int side = 0; side < 2 && (is(index, "Mul") || is(index, "Add")); ++side) {
+      const int layer = s.operands[side], other = unrepeated(s.operands[!side]);
+      const bool is_at_hand = !is(other, "concat") && !is(other, "take") &&
+                              (at(other).width == s.width || at(other).width == 1);
+      if (!is_at_hand || at(layer).width != s.width || s.width < lanes_) continue;
+      if (is(index, "Mul") && is_inner_layer(layer, s.width)) return side;
+      if (is_inner(layer, at(layer).step->name) && !ends_a_layer(layer) && is_scaled_[layer]) return side;
+    }
+    return -1;
+  }
+
   int layer(int last) {
     Instruction instruction = {.kind = Kind::kDense, .statement = last, .clamps = is(last, "Relu")};
-    add_terms(last, instruction);
+    add_scaled_terms(last, instruction);
     return emit(instruction, at(last).width);
+  }
+
+  void add_scaled_terms(int index, Instruction& layer) {
+    if (ends_a_layer(index)) return add_terms(index, layer);
+    const int side = scaled_layer_in(index), other = at(index).operands[!side];
+    add_scaled_terms(at(index).operands[side], layer);
+    const bool multiplies = is(index, "Mul");
+    layer.operands.push_back(multiplies ? value(unrepeated(other)) : value(other, at(index).width));
+    layer.multiplies.resize(layer.operands.size());
+    layer.multiplies.back() = multiplies;
   }
 
   // The columns are rearranged once, in the matrix.
@@ -271,9 +300,13 @@ class Scheduler {
     for (const int addend : addends) layer.operands.push_back(value(addend, s.width));
   }
 
-  void add_part(int input, int matrix, Instruction& layer) {
+  void add_part(DensePart part, Instruction& layer) {
     layer.parts.push_back(static_cast<int>(schedule_.parts.size()));
-    schedule_.parts.push_back({input, {{matrix, 0}}, at(matrix).depth});
+    schedule_.parts.push_back(std::move(part));
+  }
+
+  void add_part(int input, int matrix, Instruction& layer) {
+    add_part({input, {{matrix, 0}}, at(matrix).depth}, layer);
   }
 
   void add_products(int input, int matrix, Instruction& layer) {
@@ -285,8 +318,7 @@ class Scheduler {
       if (const auto same = std::ranges::find_if(layer.parts, is_same); same != layer.parts.end()) {
         schedule_.parts[*same].matrices.push_back(part.matrices[0]);
       } else {
-        layer.parts.push_back(static_cast<int>(schedule_.parts.size()));
-        schedule_.parts.push_back(part);
+        add_part(part, layer);
       }
     }
   }
@@ -346,6 +378,15 @@ class Scheduler {
     return true;
   }
 
+  // A sum of products goes on over the rows of a segment, and so stores one row for all of them.
+  bool sum_products(int messages, Instruction& sink) {
+    if (at(sink.statement).step->reduction != Reduction::kSum || !can_merge(messages)) return false;
+    std::optional<Products> found = products_for(messages);
+    if (!found) return false;
+    sink.operands = {products(messages, std::move(*found))};
+    return sink.by_run = schedule_.instructions.back().by_run = true;
+  }
+
   void add_reduction(int index) {
     const Statement& s = at(index);
     const int first = s.operands[0];
@@ -364,7 +405,7 @@ class Scheduler {
                                heads);
       const bool stays_narrow = heads == s.width || can_broadcast(heads, s.width);
       sink.operands = {values, stays_narrow ? weights : repeated(index, weights, s.width)};
-    } else if (!(is_linear && reduce_before_layer(first, sink))) {
+    } else if (!(is_linear && reduce_before_layer(first, sink)) && !sum_products(first, sink)) {
       sink.operands = is_linear && is_inner(first, "Mul") ? operands_of(first).values
                                                           : std::vector{value(first)};
     }
@@ -374,79 +415,11 @@ class Scheduler {
     emit(sink, width);
   }
 
-  template <class Visit>
-  void for_each_operand(const Instruction& instruction, Visit visit) const {
-    for (const int operand : instruction.operands) visit(operand, -1);
-    for (const int part : instruction.parts) visit(schedule_.parts[part].value, part);
-  }
-
-  void mark_parts_own() {
-    std::vector<std::vector<int>> readers(schedule_.values.size());
-    for (auto i = schedule_.instructions.rbegin(); i != schedule_.instructions.rend(); ++i) {
-      if (i->result >= 0 && i->kind != Kind::kReduce && !std::ranges::count(readers[i->result], -1))
-        i->only_for = readers[i->result];
-      for_each_operand(*i, [&](int operand, int part) {
-        const bool is_passed_on = part < 0 && !i->only_for.empty() &&
-                                  i->kind == Kind::kElementwise &&
-                                  schedule_.parts[i->only_for[0]].minus_ids >= 0;
-        if (is_passed_on) {
-          readers[operand].insert(readers[operand].end(), i->only_for.begin(), i->only_for.end());
-        } else {
-          readers[operand].push_back(part >= 0 && schedule_.parts[part].table >= 0 ? part : -1);
-        }
-      });
-    }
-  }
-
-  int owner_of(int value) const {
-    while (schedule_.values[value].part_of >= 0) value = schedule_.values[value].part_of;
-    return value;
-  }
-
-  // A value takes the room of a dead one of its width, which is likely to be in the cache.
-  void give_room() {
-    std::vector<TileValue>& values = schedule_.values;
-    std::vector<const Instruction*> last_reader(values.size());
-    for (const Instruction& instruction : schedule_.instructions) {
-      for_each_operand(instruction,
-                       [&](int operand, int) { last_reader[owner_of(operand)] = &instruction; });
-    }
-    std::map<int64_t, std::vector<int64_t>> free;
-    for (const Instruction& instruction : schedule_.instructions) {
-      const auto release = [&](int operand, int) {
-        const int owner = owner_of(operand);
-        if (values[owner].room < 0 || last_reader[owner] != &instruction) return;
-        free[values[owner].width].push_back(values[owner].room);
-        last_reader[owner] = nullptr;
-      };
-      const auto is_whole = [&](int operand) { return values[operand].part_of < 0; };
-      const bool works_in_place =
-          (instruction.kind == Kind::kElementwise || instruction.kind == Kind::kLayerNorm) &&
-          std::ranges::all_of(instruction.operands, is_whole);
-      if (works_in_place) for_each_operand(instruction, release);
-      for (const int made : {instruction.result, instruction.spare}) {
-        if (made < 0 || values[made].room < 0) continue;
-        std::vector<int64_t>& rooms = free[values[made].width];
-        if (rooms.empty())
-          rooms.push_back(
-              std::exchange(schedule_.room_width, schedule_.room_width + values[made].width));
-        values[made].room = rooms.back();
-        rooms.pop_back();
-      }
-      for_each_operand(instruction, release);
-      for (const int made : {instruction.result, instruction.spare}) {
-        if (made < 0 || values[made].room < 0) continue;
-        const bool is_read = made == instruction.result && instruction.kind != Kind::kReduce;
-        if (!is_read) free[values[made].width].push_back(values[made].room);
-      }
-    }
-  }
-
   const Program& program_;
   int lanes_;
   bool copies_inputs_;
   std::vector<int> uses_, depths_ = std::vector<int>(uses_.size());
-  std::vector<bool> is_needed_ = std::vector<bool>(uses_.size());
+  std::vector<bool> is_needed_ = std::vector<bool>(uses_.size()), is_scaled_ = is_needed_;
   std::map<std::pair<int, int64_t>, int> values_;
   std::map<int, int> packed_;
   Schedule schedule_;

@@ -41,7 +41,7 @@ struct Instruction {
     kTake,
     kProducts,
     kElementwise,
-    kDense,  // The sum of its parts' products and of its operands.
+    kDense,  // The sum of its parts' products, to which each operand is then added or multiplied.
     kLayerNorm,
     kBatchNorm,
     kSum,  // Of its operand, or of the product of two.
@@ -60,6 +60,9 @@ struct Instruction {
   bool adds_first = false;  // Whether the formula takes the sum of the two operands.
   std::vector<int> parts = {};
   int products = -1;    // Its factors are constants, or name a place among the operands.
+  std::vector<bool> multiplies = {};  // For a dense layer's operands, up to the last that does.
+  // Whether products, or the operand of a reduction, have one row for each run of a segment.
+  bool by_run = false;
   bool clamps = false;  // Whether a Relu follows a dense layer.
   // Room that lasts from one tile to the next, for a segment that goes on; in elements.
   int64_t carried = -1;

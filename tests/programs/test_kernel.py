@@ -124,6 +124,21 @@ def test_last_layer_keeps_its_bias_and_its_empty_segments(backend, rows, step, i
     assert not outputs[0][[1, 59]].any()
 
 
+@pytest.mark.parametrize("rows", [1, 500, 20_000])
+def test_scaled_layer_and_products_summed_by_segment(backend, rows):
+    """As in PaiNN: a filter times a cutoff and the source's row, spread over three directions."""
+    draft, each = Draft(), np.arange(rows)
+    y = draft.dense(draft.given("rows", normal(rows, 20)), draft.given("matrix", normal(20, 64)))
+    y = draft.Mul(draft.given("rows", normal(rows, 1)), draft.Add(y, draft.given("vector", normal(64))))
+    source = draft.lookup(draft.given("table", normal(9, 64)), draft.given("ids", each % 9))
+    y = draft.Add(draft.Mul(y, source), draft.given("rows", normal(rows, 64)))
+    directions = draft.repeat(draft.given("rows", normal(rows, 3)), 32)
+    messages = draft.Mul(draft.concat(*[draft.slice(y, 32, 64)] * 3), directions)
+    group = grouped(draft, np.where(each % 2, 3, each % 50), 60)
+    draft.scatter_sum(messages, group, draft.given("table", normal(60, 96)))
+    draft.check(draft.run(backend, threads=2))
+
+
 def edge_differences(points, edges):
     draft = Draft()
     table = draft.given("table", points)

@@ -37,14 +37,20 @@ HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t 
                            HWY_ATTR { total = mul_add(V(inputs[r][k]), row[v], total); });
       }
     }
-    for (const auto& addend : layer.addends) {
-      const V sign(addend.sign);
-      for_each_total([&](V& total, int r, int v) HWY_ATTR {
-        const N* from = addend.rows[first + r] + column + v * V::kLanes;
-        total =
-            mul_add(kWhole || v < kVectors - 1 ? load<V>(from) : load_first<V>(from, last_lanes),
-                    sign, total);
-      });
+    for (const auto& operand : layer.operands) {
+      using enum OperandUse;
+      const auto at = [&](int r, int v) HWY_ATTR {
+        const N* from = operand.rows[first + r] + column + v * V::kLanes;
+        return kWhole || v < kVectors - 1 ? load<V>(from) : load_first<V>(from, last_lanes);
+      };
+      if (operand.use == kMultiply) {
+        for_each_total([&](V& total, int r, int v) HWY_ATTR { total = total * at(r, v); });
+      } else if (operand.use == kMultiplyByNumber) {
+        for_each_total([&](V& total, int r, int) HWY_ATTR { total = total * V(*operand.rows[first + r]); });
+      } else {
+        const V sign(operand.use == kAdd ? 1 : -1);
+        for_each_total([&](V& total, int r, int v) HWY_ATTR { total = mul_add(at(r, v), sign, total); });
+      }
     }
     const V lowest(layer.clamps ? 0 : -kInfinity<N>);
     for_each_total([&](V& total, int r, int v) HWY_ATTR {

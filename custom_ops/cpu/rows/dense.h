@@ -30,6 +30,8 @@ void pack_matrix(int64_t depth, int64_t width, Element element, N* to) {
   }
 }
 
+enum class OperandUse { kAdd, kSubtract, kMultiply, kMultiplyByNumber };
+
 template <class N>
 struct Layer {
   struct Product {
@@ -37,16 +39,17 @@ struct Layer {
     int64_t depth;
     const N* matrix;
   };
-  struct Addend {
+  // These follow the products, in order.
+  struct Operand {
     const N* const* rows;
-    N sign;
+    OperandUse use;
   };
 
   std::span<const Product> products;
-  std::span<const Addend> addends;
+  std::span<const Operand> operands;
   int64_t width;
   bool clamps;
-  // Each row is so many groups of columns, of which this is one. It then has no addends.
+  // Each row is so many groups of columns, of which this is one. It then has no operands.
   int64_t groups = 1, group = 0;
 };
 

@@ -8,24 +8,26 @@ struct Block {
   std::span<const typename PackedProducts<N>::Term> terms;
   const Rows<N>* operands;
   const N* constants;
+  const Runs* runs;
   int rows;
   N* out;
   int64_t width, strip;
 };
 
 // kVectors vectors of one strip from its `column` on, or with none its last few columns.
-template <class N, int kVectors>
+template <class N, int kVectors, bool kByRun>
 HWY_NOINLINE void run_block(const Block<N>& block, int64_t column, Upcoming ahead) {
   using V = VectorOf<N>;
   constexpr int kTotals = std::max(kVectors, 1);
   const int64_t rest = block.strip - column;
   const auto at = [=](int v) { return Step<V, (kVectors > 0)>{v * V::kLanes, rest}; };
-  for (int r = 0; r < block.rows; ++r) {
-    ahead.fetch(r);
+  for (int i = 0; i < (kByRun ? block.runs->count : block.rows); ++i) {
+    const int first = kByRun ? block.runs->start[i] : i, end = kByRun ? block.runs->start[i + 1] : i + 1;
+    for (int r = first; r < end; ++r) ahead.fetch(r);
     V totals[kTotals];
     for (V& total : totals) total = V(-0.0);
     for (const auto& term : block.terms) {
-      const auto add = [&]<int kForm>() __attribute__((always_inline)) HWY_ATTR {
+      const auto add = [&]<int kForm>(int r) __attribute__((always_inline)) HWY_ATTR {
         constexpr int kCount = std::bit_width<unsigned>(kForm) - 1;
         const N* from[kCount];
         V numbers[kCount];
@@ -51,7 +53,7 @@ HWY_NOINLINE void run_block(const Block<N>& block, int64_t column, Upcoming ahea
       };
 #define ORT_EXT_FORM(form)           \
   case form:                         \
-    add.template operator()<form>(); \
+    for (int r = first; r < end; ++r) add.template operator()<form>(r); \
     break
       switch (term.form) {
         ORT_EXT_FORM(2);
@@ -72,31 +74,31 @@ HWY_NOINLINE void run_block(const Block<N>& block, int64_t column, Upcoming ahea
 #undef ORT_EXT_FORM
     }
 #pragma GCC unroll 8
-    for (int v = 0; v < kTotals; ++v) at(v).store(totals[v], block.out + r * block.width + column);
+    for (int v = 0; v < kTotals; ++v) at(v).store(totals[v], block.out + i * block.width + column);
   }
 }
 
-template <class N, int kVectors = 8>
+template <class N, bool kByRun, int kVectors = 8>
 void run_from(int64_t column, const Block<N>& block, Prefetches& ahead) {
   constexpr int64_t kColumns = kVectors * VectorOf<N>::kLanes;
   if constexpr (kVectors == 0) {
-    if (column < block.strip) run_block<N, 0>(block, column, ahead.take());
+    if (column < block.strip) run_block<N, 0, kByRun>(block, column, ahead.take());
   } else {
     for (; column + kColumns <= block.strip; column += kColumns)
-      run_block<N, kVectors>(block, column, ahead.take());
-    run_from<N, kVectors / 2>(column, block, ahead);
+      run_block<N, kVectors, kByRun>(block, column, ahead.take());
+    run_from<N, kByRun, kVectors / 2>(column, block, ahead);
   }
 }
 
 }  // namespace
 
 template <class N>
-void PackedProducts<N>::run(std::span<const Rows<N>> operands, int rows, N* out,
+void PackedProducts<N>::run(std::span<const Rows<N>> operands, const Runs* runs, int rows, N* out,
                             Prefetches& ahead) const {
   const int64_t width = strip * std::ssize(ends);
   for (size_t i = 0, begin = 0; i < ends.size(); begin = ends[i++]) {
     const std::span<const Term> own = std::span(terms).subspan(begin, ends[i] - begin);
-    run_from<N>(0, {own, operands.data(), constants.data(), rows, out + i * strip, width, strip},
+    (runs ? run_from<N, true> : run_from<N, false>)(0, {own, operands.data(), constants.data(), runs, rows, out + i * strip, width, strip},
                 ahead);
   }
 }

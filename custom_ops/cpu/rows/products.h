@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cpu/rows/tile.h"
+#include "cpu/rows/runs.h"
 #include "ops/products.h"
 
 ORT_EXT_BEGIN_ISA
@@ -22,7 +22,8 @@ struct PackedProducts {
   std::vector<size_t> ends;
   std::vector<N> constants;
 
-  void run(std::span<const Rows<N>> operands, int rows, N* out, Prefetches& ahead) const;
+  // With `runs`, it writes the sum of each run's rows.
+  void run(std::span<const Rows<N>> operands, const Runs* runs, int rows, N* out, Prefetches& ahead) const;
 };
 
 ORT_EXT_END_ISA

@@ -17,6 +17,13 @@ struct Runs {
   bool resumes() const { return rows_before > 0; }
   int ended() const { return count - last_goes_on; }
   int64_t length(int run) const { return start[run + 1] - start[run] + (run ? 0 : rows_before); }
+
+  Runs with_a_row_each() const {
+    Runs runs;
+    runs.count = count, runs.rows_before = rows_before, runs.last_goes_on = last_goes_on;
+    for (int run = 0; run <= count; ++run) runs.start[run] = run;
+    return runs;
+  }
 };
 
 // What a softmax keeps of a segment that goes on, for each head. Its weights so far add up to 1.

@@ -37,6 +37,8 @@ class Sinks {
     }
   }
 
+  const Runs& runs() const { return runs_; }
+
   void end_task(N* left) {
     clear_up_to(task_.end_segment);
     if (task_.is_piece) std::copy_n(carried_, job_.schedule.carried_size, left);
@@ -199,7 +201,11 @@ class Sinks {
     }
     if (runs_.last_goes_on) totals[ended] = const_cast<N*>(fold.carried), divisors[ended] = 1;
     fold.totals = totals, fold.divisors = is_mean ? divisors : nullptr;
-    RunSteps<N>::fold(reduction_of(instruction), fold, runs_, ahead);
+    if (instruction.by_run && fold.values.at) {
+      RunSteps<N>::fold(Reduction::kSum, fold, runs_.with_a_row_each(), ahead);
+    } else {
+      RunSteps<N>::fold(reduction_of(instruction), fold, runs_, ahead);
+    }
     if (is_direct || ended == 0) return;
 
     N* results = totals[0];

@@ -243,8 +243,7 @@ void RowSteps<N>::concat(Operands operands, int rows, N* out) {
 
 template <class N>
 void RowSteps<N>::take(Rows<N> x, const Statement& take, int rows, N* out) {
-  for (auto n = take.numbers.begin(); n != take.numbers.end(); n += 3) {
-    const ColumnRun run = {int64_t(n[0]), int64_t(n[1]), int64_t(n[2])};
+  for (const ColumnRun run : take.runs) {
     copy_columns(x, run, rows, std::exchange(out, out + run.count), take.width);
   }
 }

@@ -44,7 +44,7 @@ class Interpreter {
     values_ = layout.take<Rows<N>>(schedule_.values.size());
     operands_ = layout.take<Rows<N>>(most);
     products_ = layout.take<typename Layer<N>::Product>(most);
-    addends_ = layout.take<typename Layer<N>::Addend>(most);
+    followers_ = layout.take<typename Layer<N>::Operand>(most);
   }
 
   bool run(const Task& task, N* left) {
@@ -141,7 +141,7 @@ class Interpreter {
       case Kind::kTake:
         return Steps::take(operands[0], statement, rows_, out);
       case Kind::kProducts:
-        return job_.weights.products(instruction.products).run(operands, rows_, out, ahead_);
+        return job_.weights.products(instruction.products).run(operands, instruction.by_run ? &sinks.runs() : nullptr, rows_, out, ahead_);
       case Kind::kElementwise:
         return Steps::elementwise(instruction, static_cast<float>(number), operands, rows_, out,
                                   ahead_);
@@ -178,23 +178,27 @@ class Interpreter {
 
   void dense(const Instruction& instruction, int source, std::span<const Rows<N>> operands,
              N* out) {
-    size_t products = 0, addends = 0;
+    using enum OperandUse;
+    size_t products = 0, followers = 0;
     int64_t groups = 1;
     for (const int index : instruction.parts) {
       const DensePart& part = schedule_.parts[index];
       if (job_.table_products[index]) {
-        addends_[addends++] = {located(source++), 1};
-        if (part.minus_ids >= 0) addends_[addends++] = {located(source++), -1};
+        followers_[followers++] = {located(source++), kAdd};
+        if (part.minus_ids >= 0) followers_[followers++] = {located(source++), kSubtract};
       } else {
         const Rows<N>& x = values_[part.value];
         products_[products++] = {x.at, part.depth, job_.weights.matrix(index)};
         groups = x.width / part.depth;
       }
     }
-    for (const Rows<N>& operand : operands) addends_[addends++] = {operand.at, 1};
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const bool multiplies = i < instruction.multiplies.size() && instruction.multiplies[i];
+      followers_[followers++] = {operands[i].at, !multiplies ? kAdd : operands[i].width == 1 ? kMultiplyByNumber : kMultiply};
+    }
     const int64_t width = values_[instruction.result].width / groups;
     Layer<N> layer = {
-        {products_, products}, {addends_, addends}, width, instruction.clamps, groups};
+        {products_, products}, {followers_, followers}, width, instruction.clamps, groups};
     for (; layer.group < groups; ++layer.group) run_layer(layer, rows_, out, ahead_);
   }
 
@@ -209,7 +213,7 @@ class Interpreter {
   size_t strip_count_ = 0;
   Rows<N>*values_, *operands_;
   typename Layer<N>::Product* products_;
-  typename Layer<N>::Addend* addends_;
+  typename Layer<N>::Operand* followers_;
 
   int rows_ = 0;
   Prefetches ahead_;

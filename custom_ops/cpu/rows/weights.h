@@ -103,7 +103,7 @@ class Weights {
     }
     std::vector<N>& largest = largest_.emplace_back(depth);
     std::vector<int64_t> columns;
-    for (const ColumnRun run : part.take >= 0 ? column_runs(program.statements[part.take])
+    for (const ColumnRun run : part.take >= 0 ? program.statements[part.take].runs
                                               : std::vector{ColumnRun{0, width, 1}}) {
       for (int64_t i = 0; i < run.count; ++i) columns.push_back(run.first + i * run.stride);
     }
