@@ -12,7 +12,7 @@ import torch_geometric
 from torch import Tensor, nn
 
 from benchmarks.runtime import Array, make_array
-from benchmarks.zoo_models import Workload, mlp
+from benchmarks.workloads import Workload, mlp
 
 FEATURES = 64
 

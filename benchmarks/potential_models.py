@@ -12,7 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric import nn as gnn
 
-from benchmarks.zoo_models import Inputs, Workload, mlp, neighbour_edges
+from benchmarks.workloads import Inputs, Workload, mlp
+from benchmarks.zoo_models import neighbour_edges
 
 CUTOFF, ELEMENTS = 6.0, 3
 

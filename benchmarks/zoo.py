@@ -28,10 +28,17 @@ OTHER_FAMILIES = ("egnn", "cgcnn", "point_transformer")
 def _contest(settings: Settings, name: str, goal: float, **size: int) -> Contest:
     import torch
 
-    from benchmarks import networks, zoo_models
+    from benchmarks import zoo_models
 
     torch.manual_seed(0)
-    workload = getattr(zoo_models, name)(**size)
+    return workload_contest(settings, getattr(zoo_models, name)(**size), goal)
+
+
+def workload_contest(settings: Settings, workload: Any, goal: float) -> Contest:
+    import torch
+
+    from benchmarks import networks
+
     module, tensors = workload.module.eval(), workload.timed
     model = networks.export_workload(workload)
     feeds = {value.name: x.numpy() for value, x in zip(model.graph.input, tensors, strict=True)}

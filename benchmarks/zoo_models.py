@@ -13,21 +13,7 @@ from torch import Tensor, nn
 from torch_geometric import nn as gnn
 from torch_geometric.utils import scatter
 
-Inputs = tuple[Tensor, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class Workload:
-    """A model is exported on `example`, and timed on `timed`."""
-
-    module: nn.Module
-    example: Inputs
-    timed: Inputs
-
-
-def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
-    steps = [(nn.Linear(*pair), activation()) for pair in itertools.pairwise(widths)]
-    return nn.Sequential(*itertools.chain(*steps))[:-1]
+from benchmarks.workloads import Inputs, Workload, mlp
 
 
 def summed(messages: Tensor, targets: Tensor, nodes: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ort_ext import tf as tf
     from ort_ext import torch as torch
     from ort_ext.model import make_model
-    from ort_ext.rewrite import optimize
+    from ort_ext.rewrite import optimize, quantize_tables
     from ort_ext.session import create_session
 
 __version__ = installed_version()
@@ -23,11 +23,12 @@ __all__ = [
     "make_model",
     "ops",
     "optimize",
+    "quantize_tables",
     "register",
 ]
 
 # Loaded on first use, so that a server that only calls `register` starts quickly.
-_MODULE_OF = {"create_session": "session", "make_model": "model", "optimize": "rewrite"}
+_MODULE_OF = {"create_session": "session", "make_model": "model", "optimize": "rewrite", "quantize_tables": "rewrite"}
 
 
 def __dir__() -> list[str]:

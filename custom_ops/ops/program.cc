@@ -27,11 +27,13 @@ std::vector<StepInfo> all_steps() {
       {"rows", kRows, "", {"width"}},
       {"table", kTable, "", {"width"}},
       {"ids", kIds, ""},
+      {"id_rows", kIdRows, "", {"width"}},
       {"count", kCount, ""},
       {"vector", kVector, "", {"width"}},
       {"matrix", kMatrix, "", {"rows", "columns"}},
       {"transposed_matrix", kTransposedMatrix, "", {"rows", "columns"}},
       {"number", kNumber, "", {"value"}},
+      {"column", kColumn, "r", {"place"}},
       {"group", kGroup, "ic"},
       {"unsigned_group", kUnsignedGroup, "ic"},
       {"lookup", kLookup, "ti"},
@@ -93,7 +95,7 @@ char letter_of(StepKind kind) {
   if (kind == kMatrix || kind == kTransposedMatrix) return 'm';
   if (kind == kGroup || kind == kUnsignedGroup) return 'g';
   return kind == kTable    ? 't'
-         : kind == kIds    ? 'i'
+         : kind == kIds || kind == kColumn ? 'i' : kind == kIdRows ? 'r'
          : kind == kCount  ? 'c'
          : kind == kVector ? 'u'
                            : 'v';
@@ -101,8 +103,8 @@ char letter_of(StepKind kind) {
 
 std::string_view meaning_of(char letter) {
   constexpr std::string_view kMeanings[] = {"a value",  "a table",  "ids",    "a count",
-                                            "a matrix", "a vector", "a group"};
-  return kMeanings[std::string_view("vticmug").find(letter)];
+                                            "a matrix", "a vector", "a group", "rows of ids"};
+  return kMeanings[std::string_view("vticmugr").find(letter)];
 }
 
 int64_t whole(const Statement& s, size_t index, int64_t lowest, int64_t highest) {
@@ -213,6 +215,7 @@ class Parser {
     int64_t result = 0;
     switch (s.kind()) {
       case kRows:
+      case kIdRows:
       case kTable:
         return whole(s, 0, 1, kMaxRowWidth);
       case kVector:
@@ -221,10 +224,16 @@ class Parser {
       case kTransposedMatrix:
         s.depth = whole(s, s.kind() == kMatrix ? 0 : 1, 1, kMaxRowWidth);
         return whole(s, s.kind() == kMatrix ? 1 : 0, 1, kMaxRowWidth);
-      case kIds:
-      case kCount:
+      case kColumn:
+        whole(s, 0, 0, (s.depth = width(0)) - 1);
+        s.port = program.operand(s, 0).port;
+        return 1;
       case kGroup:
       case kUnsignedGroup:
+        if (program.operand(s, 0).kind() != kIds) fail("a group needs ids(), and not a column");
+        return 1;
+      case kIds:
+      case kCount:
       case kNumber:
         return 1;
       case kSlice:
@@ -315,13 +324,12 @@ Program parse_program(std::string_view text) {
     }
   }
   const Program& program = parser.program;
-  const auto kind_of = [&](int index) { return program.statements[index].kind(); };
   if (program.outputs.empty()) fail("program makes no output");
   if (std::ranges::none_of(program.inputs,
-                           [&](int i) { return kind_of(i) == kRows || kind_of(i) == kIds; })) {
+                           [&](int i) { return program.statements[i].has_a_row_each(); })) {
     fail("program takes neither rows nor ids, so it has no number of rows");
   }
-  if (kind_of(program.inputs[0]) == kIds || kind_of(program.inputs[0]) == kCount) {
+  if (program.statements[program.inputs[0]].takes_integers()) {
     fail("program must take floats as its first input, which gives it its type");
   }
   return std::move(parser.program);

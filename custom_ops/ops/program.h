@@ -27,12 +27,14 @@ enum class StepKind {
   kRows,
   kTable,
   kIds,
+  kIdRows,
   kCount,
   kVector,
   kMatrix,
   kTransposedMatrix,
 
   kNumber,
+  kColumn,
   kGroup,
   kUnsignedGroup,
   kLookup,
@@ -57,7 +59,7 @@ enum class StepKind {
 struct StepInfo {
   std::string_view name;
   StepKind kind;
-  // A letter for each: a value, or a table, ids, count, matrix, vector ('u') or group. A last '+'
+  // A letter for each: a value, or a table, ids, rows of ids ('r'), count, matrix, vector ('u') or group. A last '+'
   // allows more values.
   std::string_view operands;
   std::vector<std::string_view> numbers = {};  // The names of those that follow the operands.
@@ -83,10 +85,13 @@ struct Statement {
   std::vector<double> numbers = {};
   std::vector<ColumnRun> runs = {};
   int64_t width = 0;  // Of a value's or a table's rows, or of the product with a matrix.
-  int64_t depth = 0;  // The width that a matrix takes.
-  int port = -1;      // Its place among the node's inputs or outputs.
+  int64_t depth = 0;  // The width that a matrix takes, or that of the ids around a column.
+  int port = -1;      // Its place among the node's inputs or outputs; for a column, its operand's.
 
   StepKind kind() const { return step->kind; }
+  bool takes_ids() const { return kind() == StepKind::kIds || kind() == StepKind::kIdRows; }
+  bool takes_integers() const { return takes_ids() || kind() == StepKind::kCount; }
+  bool has_a_row_each() const { return takes_ids() || kind() == StepKind::kRows; }
   // The table that a reduction starts from, or -1.
   int base() const { return kind() == StepKind::kReduce && operands.size() > 2 ? operands[2] : -1; }
 };

@@ -7,6 +7,7 @@
 #include "ops/in_top_k.h"
 #include "ops/pairwise_dot.h"
 #include "ops/quantized_add.h"
+#include "ops/repeat_indices.h"
 #include "ops/row_program.h"
 #include "ops/segments.h"
 #include "ops/sparsemax.h"
@@ -20,7 +21,7 @@ const std::vector<Schema>& schemas() {
       for (Schema& schema : family()) all.push_back(std::move(schema));
     }
     all.insert(all.end(),
-               {row_program_schema(), bias_add_schema(), pairwise_dot_schema(), in_top_k_schema(),
+               {repeat_indices_schema(), row_program_schema(), bias_add_schema(), pairwise_dot_schema(), in_top_k_schema(),
                 quantized_add_schema(), dense_update_schema(), group_by_window_schema()});
     return all;
   }();

@@ -5,10 +5,6 @@ namespace {
 
 using enum StepKind;
 
-bool has_a_row_each(const Statement& input) {
-  return input.kind() == kRows || input.kind() == kIds;
-}
-
 // The fewest axes, from one on, after which the rest make a row of `width`; 0 if no number does.
 size_t leading_axes(const Shape& shape, int64_t width) {
   size_t found = 0;
@@ -30,7 +26,7 @@ StaticShapes infer_shapes(std::span<const StaticInput> inputs, const Attributes&
     const std::optional<Shape>& shape = inputs[statement.port].shape;
     const bool is_flat = shape && leading_axes(*shape, statement.width) == 1;
     const int64_t own = is_flat ? shape->front() : kUnknownSize;
-    if (!has_a_row_each(statement) || own == 1 || own == rows) continue;
+    if (!statement.has_a_row_each() || own == 1 || own == rows) continue;
     rows = rows == 1 || own >= 0 ? own : std::max(rows, kUnknownSize);
   }
   if (program.group >= 0) {
@@ -47,14 +43,14 @@ StaticShapes infer_shapes(std::span<const StaticInput> inputs, const Attributes&
 void check_input(const Statement& statement, const Tensor& tensor, DType own_type) {
   const StepKind kind = statement.kind();
   const bool is_index = IndexTypes::visit(tensor.type, [](auto) {});
-  if (kind == kIds || kind == kCount ? !is_index : tensor.type != own_type) {
+  if (statement.takes_integers() ? !is_index : tensor.type != own_type) {
     fail(statement.name, " is ", tensor.type, ", but must be ",
-         kind == kIds || kind == kCount ? one_of(IndexTypes::codes()) : to_text(own_type));
+         statement.takes_integers() ? one_of(IndexTypes::codes()) : to_text(own_type));
   }
   const auto require = [&](bool fits, auto... wanted) {
     if (!fits) fail(statement.name, " has shape ", tensor.shape, ", but must have ", wanted...);
   };
-  if (kind == kRows || kind == kTable) {
+  if (kind == kRows || kind == kTable || kind == kIdRows) {
     require(leading_axes(tensor.shape, statement.width) > 0, "rows of ", statement.width,
             " elements");
   } else if (kind == kMatrix || kind == kTransposedMatrix) {
@@ -68,8 +64,9 @@ void check_input(const Statement& statement, const Tensor& tensor, DType own_typ
 }
 
 void fail_if_outside(const Statement& ids, const Tensor& tensor, int64_t lowest, int64_t limit) {
-  for (int64_t i = 0; i < tensor.shape[0]; ++i) {
-    if (const int64_t id = tensor.indices()[i]; id < lowest || id >= limit) {
+  const IdColumn column(ids, tensor);
+  for (int64_t i = 0; i < column.count; ++i) {
+    if (const int64_t id = column[i]; id < lowest || id >= limit) {
       fail(ids.name, "[", i, "] is ", id, ", but must be in [", lowest, ", ", limit, ")");
     }
   }
@@ -106,7 +103,7 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
     const Tensor& tensor = context.input(statement.port);
     check_input(statement, tensor, context.input(0).type);
     const int64_t rows = rows_of(statement, tensor);
-    if (!has_a_row_each(statement) || rows == 1) continue;
+    if (!statement.has_a_row_each() || rows == 1) continue;
     if (longest && rows != plan.rows) {
       fail(statement.name, " has ", rows, " rows, but must have 1, or ", plan.rows, " like ",
            longest->name);

@@ -21,8 +21,24 @@ struct RowPlan {
 
 // All of a tensor's leading axes count rows, so a batch needs no reshaping.
 inline int64_t rows_of(const Statement& statement, const Tensor& tensor) {
-  return statement.kind() == StepKind::kIds ? tensor.size() : tensor.size() / statement.width;
+  return tensor.size() / statement.width;
 }
+
+// The ids that a statement gives, one for each row or one for all.
+struct IdColumn {
+  IndexArray ids;
+  int64_t count = 0, stride = 1;
+
+  IdColumn() = default;
+  IdColumn(const Statement& statement, const Tensor& tensor) : ids(tensor.indices()), count(tensor.size()) {
+    if (statement.kind() != StepKind::kColumn) return;
+    stride = statement.depth, count /= stride;
+    if (count > 0) ids.data = ids.address_of(static_cast<int64_t>(statement.numbers[0]));
+  }
+
+  ORT_EXT_HOST_DEVICE explicit operator bool() const { return !!ids; }
+  ORT_EXT_HOST_DEVICE int64_t operator[](int64_t row) const { return ids[row * stride]; }
+};
 
 RowPlan plan_row_program(const Context& context, const Program& program);
 

@@ -27,6 +27,21 @@ StaticShapes embedding_bag_shape(std::span<const StaticInput> inputs,
   return rows_like(bags, inputs[0].shape, 1);
 }
 
+StaticShapes padded_bag_shape(std::span<const StaticInput> inputs, const Attributes&) {
+  const std::optional<Shape>&table = inputs[0].shape, &indices = inputs[1].shape;
+  if (!table || !indices || table->empty() || indices->empty()) return {std::nullopt};
+  Shape shape(indices->begin(), indices->end() - 1);
+  shape.insert(shape.end(), table->begin() + 1, table->end());
+  return {shape};
+}
+
+StaticShapes quantized_bag_shape(std::span<const StaticInput> inputs, const Attributes& attributes) {
+  StaticInput decoded[] = {inputs[0], inputs[1], inputs[2]};
+  const bool is_matrix = inputs[0].shape && inputs[0].shape->size() == 2;
+  decoded[0].shape = {kUnknownSize, is_matrix ? decoded_width(inputs[0].shape->back(), attributes) : kUnknownSize};
+  return (inputs[2].present ? embedding_bag_shape : padded_bag_shape)(std::span(decoded), attributes);
+}
+
 StaticShapes sort_segments_shapes(std::span<const StaticInput> inputs,
                                   const Attributes& attributes) {
   const bool drops = attributes.choice<NegativeIds>("negative_ids") == NegativeIds::kDrop;
@@ -48,6 +63,8 @@ std::vector<Schema> segment_schemas() {
       choice_attribute("reduction", {"sum", "prod", "min", "max", "mean", "sqrt_n"});
   Attribute scatter_reduction = reduction;
   scatter_reduction.choices.pop_back();
+  const Attribute pooling = choice_attribute("reduction", {"sum", "mean", "min", "max"});
+  const auto check_last_offset = [](const Attributes& attributes) { attributes.flag("include_last_offset"); };
 
   return {
       {
@@ -86,8 +103,33 @@ std::vector<Schema> segment_schemas() {
           .attributes = {reduction, int_attribute("include_last_offset", int64_t{0}),
                          int_attribute("padding_idx")},
           .infer_shapes = embedding_bag_shape,
-          .check_attributes =
-              [](const Attributes& attributes) { attributes.flag("include_last_offset"); },
+          .check_attributes = check_last_offset,
+      },
+      {
+          .name = "PaddedBag",
+          .doc = "Reduces the rows of table that the last axis of indices names. A weight of 0 masks padding in a sum.",
+          .types = FloatTypes::codes(),
+          .inputs = {{"table"}, {"indices", IndexTypes::codes()}, weights},
+          .outputs = {{"out"}},
+          .attributes = {pooling},
+          .infer_shapes = padded_bag_shape,
+      },
+      {
+          .name = "QuantizedBag",
+          .doc = "EmbeddingBag, or PaddedBag if there are no offsets, on a table of 4-bit, 8-bit or float16 rows. The output is float32.",
+          .types = {DType::kUint8, DType::kInt8, DType::kFloat16},
+          .inputs = {{"table"},
+                     {"indices", IndexTypes::codes()},
+                     {.name = "offsets", .types = IndexTypes::codes(), .optional = true},
+                     {.name = "weights", .types = {DType::kFloat32}, .optional = true},
+                     {.name = "scales", .types = {DType::kFloat32}, .optional = true},
+                     {.name = "zero_points", .optional = true}},
+          .outputs = {{"out", DType::kFloat32}},
+          .attributes = {pooling, int_attribute("include_last_offset", int64_t{0}), int_attribute("padding_idx"),
+                         choice_attribute("format", {"plain", "uint4", "int4", "fused8", "fused4"}),
+                         int_attribute("block_size", int64_t{0})},
+          .infer_shapes = quantized_bag_shape,
+          .check_attributes = check_last_offset,
       },
       {
           .name = "SegmentSoftmax",

@@ -1,6 +1,7 @@
 #include "ops/segments.h"
 
 #include <algorithm>
+#include <array>
 
 namespace ort_ext {
 namespace {
@@ -81,6 +82,48 @@ Reduction read_reduction(const Context& context) {
   return reduction;
 }
 
+void plan_offsets(const Context& context, const Tensor& offsets, SegmentPlan& plan) {
+  require_rank(offsets, 1);
+  const bool has_last_offset = context.attributes().flag("include_last_offset");
+  if (has_last_offset && offsets.size() == 0) {
+    fail("offsets has shape [0], but include_last_offset needs at least one");
+  }
+  plan.segments = {
+      .count = checked_segment_count("the number of bags", offsets.size() - has_last_offset),
+      .ids = {},
+      .offsets = offsets.indices(),
+      .has_last_offset = has_last_offset};
+  if (offsets.size() == 0) plan.messages.count = 0;
+}
+
+void plan_padding(const Context& context, SegmentPlan& plan) {
+  if (context.attributes().has("padding_idx")) {
+    const int64_t index = context.attributes().integer("padding_idx"), rows = plan.messages.rows;
+    plan.messages.padding_row = plan.messages.row_for(index);
+    if (plan.messages.padding_row < 0) {
+      fail("padding_idx is ", index, ", but must be in [", -rows, ", ", rows, ")");
+    }
+  }
+}
+
+// The last axis of the indices runs along a bag.
+SegmentPlan plan_padded(const Tensor& table, const Tensor& indices, const Tensor& weights) {
+  require_rows(indices);
+  const Tensor flat = {indices.name, indices.type, {indices.size()}, indices.data};
+  SegmentPlan plan = plan_messages(table, flat, flat, {});
+  Shape shape = indices.shape;
+  shape.insert(shape.end(), plan.row_shape.begin(), plan.row_shape.end());
+  if (weights) plan_weights(weights, shape, indices.rank(), plan.messages);
+  plan.bag_axes = Shape(indices.shape.begin(), indices.shape.end() - 1);
+  plan.segments.count = checked_segment_count("the number of bags", product(*plan.bag_axes));
+  return plan;
+}
+
+Reduction read_pooling(const Context& context) {
+  using enum Reduction;
+  return std::array{kSum, kMean, kMin, kMax}[context.attributes().integer("reduction")];
+}
+
 void fail_if_bad_id(const SegmentPlan& plan) {
   Segments segments = plan.segments;
   if (segments.count == kUnknownSize) segments.count = kMaxSegments;
@@ -128,8 +171,8 @@ void require_sortable(const Tensor& ids) {
 }
 
 Shape SegmentPlan::output_shape() const {
-  Shape shape(row_shape.size() + 1, segments.count);
-  std::ranges::copy(row_shape, shape.begin() + 1);
+  Shape shape = bag_axes.value_or(Shape{segments.count});
+  shape.insert(shape.end(), row_shape.begin(), row_shape.end());
   return shape;
 }
 
@@ -174,25 +217,30 @@ SegmentPlan plan_scatter_reduce(const Context& context) {
 SegmentPlan plan_embedding_bag(const Context& context) {
   const Tensor &indices = context.input(1), &offsets = context.input(2);
   SegmentPlan plan = plan_messages(context.input(0), indices, indices, context.input(3));
-  require_rank(offsets, 1);
-  const bool has_last_offset = context.attributes().flag("include_last_offset");
-  if (has_last_offset && offsets.size() == 0) {
-    fail("offsets has shape [0], but include_last_offset needs at least one");
-  }
-  plan.segments = {
-      .count = checked_segment_count("the number of bags", offsets.size() - has_last_offset),
-      .ids = {},
-      .offsets = offsets.indices(),
-      .has_last_offset = has_last_offset};
-  if (offsets.size() == 0) plan.messages.count = 0;
-  if (context.attributes().has("padding_idx")) {
-    const int64_t index = context.attributes().integer("padding_idx"), rows = plan.messages.rows;
-    plan.messages.padding_row = plan.messages.row_for(index);
-    if (plan.messages.padding_row < 0) {
-      fail("padding_idx is ", index, ", but must be in [", -rows, ", ", rows, ")");
-    }
-  }
+  plan_offsets(context, offsets, plan);
+  plan_padding(context, plan);
   plan.finish = {read_reduction(context), Start::kNothing};
+  return plan;
+}
+
+SegmentPlan plan_padded_bag(const Context& context) {
+  SegmentPlan plan = plan_padded(context.input(0), context.input(1), context.input(2));
+  plan.finish = {read_pooling(context), Start::kNothing};
+  return plan;
+}
+
+SegmentPlan plan_quantized_bag(const Context& context) {
+  const Tensor &indices = context.input(1), &offsets = context.input(2), &weights = context.input(3);
+  Tensor table = context.input(0);
+  int64_t width = 0;
+  const Codes codes = plan_codes(table, context.input(4), context.input(5), context.attributes(), width);
+  table.type = DType::kFloat32, table.shape[1] = width;
+  if (weights) require_same_shape(weights, indices);
+  SegmentPlan plan = offsets ? plan_messages(table, indices, indices, weights) : plan_padded(table, indices, weights);
+  if (offsets) plan_offsets(context, offsets, plan);
+  plan_padding(context, plan);
+  plan.messages.codes = codes;
+  plan.finish = {read_pooling(context), Start::kNothing};
   return plan;
 }
 

@@ -1,9 +1,10 @@
-// SegmentReduce, ScatterReduce, EmbeddingBag and SegmentSoftmax, planned as one computation:
+// SegmentReduce, ScatterReduce, the bags and SegmentSoftmax, planned as one computation:
 // message e is a row of the data, perhaps weighted, and is reduced into one output row.
 #pragma once
 
 #include "core/context.h"
 #include "math/reduction.h"
+#include "ops/codes.h"
 
 namespace ort_ext {
 
@@ -36,6 +37,8 @@ struct Messages {
   bool weighted = false;
   const void* weights = nullptr;
   int64_t messages_per_weight = 1, weights_per_message = 1, columns_per_weight = 1;
+
+  Codes codes = {};  // If set, the data is quantized, and all else is float32.
 
   ORT_EXT_HOST_DEVICE int64_t first_weight(int64_t message) const {
     return messages_per_weight == 1 ? message * weights_per_message : message / messages_per_weight;
@@ -76,8 +79,11 @@ struct SegmentPlan {
   Finish finish;
   const void* base = nullptr;
   Shape row_shape = {};
+  // Set for bags of one length, which lie along these axes. The back end makes their offsets.
+  std::optional<Shape> bag_axes = {};
 
   Shape output_shape() const;
+  int64_t bag_length() const { return messages.count / std::max<int64_t>(segments.count, 1); }
 
   // Beside such an output a check of the indices is free, so it comes first: bad input should not
   // cost gigabytes, or end in a want of memory.
@@ -91,6 +97,8 @@ struct SegmentPlan {
 SegmentPlan plan_segment_reduce(const Context& context);
 SegmentPlan plan_scatter_reduce(const Context& context);
 SegmentPlan plan_embedding_bag(const Context& context);
+SegmentPlan plan_padded_bag(const Context& context);
+SegmentPlan plan_quantized_bag(const Context& context);
 SegmentPlan plan_segment_softmax(const Context& context);
 
 // Of the ids alone: the indices only travel with them, so any value will do.

@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from ort_ext.expansions import activations, others, programs, segments  # noqa: F401  (they register)
+from ort_ext.expansions import activations, bags, manifest, others, programs, segments  # noqa: F401  (they register)
 from ort_ext.expansions.expr import LOWEST_OPSET, Body, Expr, NoBodyError, require
 from ort_ext.expansions.inlining import callees_first, inline_functions
 from ort_ext.expansions.opset import all_nodes, raise_ir_version, raise_opset, standard_opset
@@ -39,11 +39,11 @@ class Signature:
         return hashlib.sha256(repr((types, self.attributes)).encode()).hexdigest()[:12]
 
 
-def attach_functions(model: ir.Model, *, has_float64: bool = True) -> list[str]:
+def attach_functions(model: ir.Model, *, is_for_any_provider: bool = False) -> list[str]:
     """Makes `model` portable, in place, and returns notes for the user.
 
     Calling it again changes nothing. A node that cannot have a body is left as it is, with a note.
-    Without `has_float64`, no body computes in float64 unless its inputs do.
+    With `is_for_any_provider`, no body has a loop, or computes in float64 unless its inputs do.
     """
     detach_functions(model)
     if not _our_nodes(model):
@@ -83,7 +83,7 @@ def attach_functions(model: ir.Model, *, has_float64: bool = True) -> list[str]:
             )
             notes.append(_needs_library(signature.op_type, reason))
             continue
-        function = _build(signature, opset, has_float64=has_float64)[0]
+        function = _build(signature, opset, is_for_any_provider=is_for_any_provider)[0]
         model.functions[function.identifier()] = function
         raise_ir_version(model, IR_VERSION_WITH_OVERLOADS)
         for node in nodes:
@@ -94,6 +94,8 @@ def attach_functions(model: ir.Model, *, has_float64: bool = True) -> list[str]:
     for op_type, functions in forms.items():
         if len(functions) > 1:
             model.functions[DOMAIN, op_type, ""] = _tripwire(op_type, functions, opset)
+    if not is_for_any_provider:
+        manifest.record(model, [x for x in model.graph if x.overload and x.domain == DOMAIN])
     return list(dict.fromkeys(notes))
 
 
@@ -106,6 +108,13 @@ def detach_functions(model: ir.Model) -> None:
         del model.functions[identifier]
     for node in _our_nodes(model):
         node.overload = ""
+    model.metadata_props.pop(manifest.KEY, None)
+
+
+def operators_in_body(node: ir.Node, model: ir.Model) -> set[str]:
+    """Raises NoBodyError for a node that can have none."""
+    function = _build(_signature(node), standard_opset(model) or LOWEST_OPSET)[0]
+    return {inner.op_type for inner in function}
 
 
 def expand_programs(model: ir.Model) -> int:
@@ -229,7 +238,7 @@ def _build(signature: Signature, opset: int, **abilities: bool) -> tuple[ir.Func
     outputs = [result.value for result in (results if isinstance(results, tuple) else [results])]
     require(len(outputs) == signature.outputs, f"it has {signature.outputs} outputs")
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
-    for node in graph:
+    for node in graph.all_nodes():
         node.name = None
     return _function(schema, signature.overload, graph), body.needed_opset
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -31,11 +32,12 @@ class Body:
     """The nodes of one function, and the lowest opset in which they can be written."""
 
     def __init__(
-        self, opset: int, has_float64: bool = True, has_our_operators: bool = False
+        self, opset: int, is_for_any_provider: bool = False, has_our_operators: bool = False
     ) -> None:
-        self.opset, self.has_float64, self.has_our_operators = opset, has_float64, has_our_operators
+        self.opset, self.has_our_operators = opset, has_our_operators
+        self.has_float64 = self.has_loops = not is_for_any_provider
         self.needed_opset = LOWEST_OPSET
-        self.tape = ir.tape.Tape()
+        self.tape = self._outermost = ir.tape.Tape()
         self._constants: dict[tuple[str, ir.DataType], Expr] = {}
 
     def needs_opset(self, opset: int) -> None:
@@ -46,7 +48,7 @@ class Body:
         if key not in self._constants:
             tensor = ir.tensor(np.array(value, dtype.numpy()))
             self._constants[key] = Expr(
-                self, self.tape.op("Constant", [], {"value": tensor}), dtype
+                self, self._outermost.op("Constant", [], {"value": tensor}), dtype
             )
         return self._constants[key]
 
@@ -151,6 +153,25 @@ def op(
         op_type, values, attributes, num_outputs=outputs, domain=DOMAIN if is_ours else ""
     )
     return Expr(body, results[result], dtype or common)
+
+
+def stack_of(count: Expr, step: Callable[[Expr], Sequence[Expr]]) -> list[Expr]:
+    """Each result of step(0), step(1) and so on, stacked. With no steps the shapes are made up."""
+    body, outer = count.body, count.body.tape
+    counter, goes_on = (ir.Value(type=ir.TensorType(x), shape=ir.Shape([])) for x in (INT64, BOOL))
+    always = body.constant(True, BOOL)
+    body.tape = inner = ir.tape.Tape()
+    results = [op("Identity", Expr(body, goes_on, BOOL)), *step(Expr(body, counter, INT64))]
+    body.tape = outer
+    # A name may not hide one of the graph around it.
+    for at, value in enumerate([counter, goes_on, *(x for n in inner.nodes for x in n.outputs)]):
+        value.name = f"loop{len(outer.nodes)}_{at}"
+    for result in results[1:]:
+        result.value.dtype = result.dtype
+    results[0].value.type, results[0].value.shape = goes_on.type, goes_on.shape
+    graph = ir.Graph([counter, goes_on], [x.value for x in results], nodes=inner.nodes, name="step")
+    stacks = outer.op_multi_out("Loop", [count.value, always.value], {"body": graph}, num_outputs=len(results) - 1)
+    return [Expr(body, stack, x.dtype) for stack, x in zip(stacks, results[1:], strict=True)]
 
 
 def concat(*parts: Operand) -> Expr:

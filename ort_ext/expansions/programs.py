@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx_ir import DataType
 
-from ort_ext.expansions.expr import BOOL, Expr, NoBodyError, concat, exp, op, require, where
+from ort_ext.expansions.expr import BOOL, INT64, Expr, NoBodyError, concat, exp, op, require, where
 from ort_ext.expansions.registry import EXPANSIONS, expansion
 from ort_ext.expansions.segments import Segments, reduce_segments
 from ort_ext.schema import STEPS, Statement, parse_program
@@ -168,6 +168,7 @@ def _evaluate(statement: Statement, operands: list[Any], widths: list[int], firs
         "number": lambda: first.body.constant(numbers[0], first.dtype).reshape([1, 1]),
         "group": lambda: _Group(x, operands[1], "wrap"),
         "unsigned_group": lambda: _Group(x, operands[1], "error"),
+        "column": lambda: op("Gather", x, first.body.constant(int(numbers[0]), INT64), axis=1),
         "lookup": lambda: op("Gather", *operands),
         "slice": lambda: op("Slice", x, [int(numbers[0])], [int(numbers[1])], [1]),
         "concat": lambda: op("Concat", *operands, axis=1),
@@ -192,6 +193,8 @@ def _evaluate(statement: Statement, operands: list[Any], widths: list[int], firs
 def _read(statement: Statement, given: Expr) -> Expr:
     if statement.step in ("ids", "count"):
         return given
+    if statement.step == "id_rows":
+        return given.reshape([-1, statement.width])
     if statement.step == "transposed_matrix":
         return op("Transpose", given.widen())
     if statement.step == "vector":
@@ -213,7 +216,7 @@ def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, 
     values = {at: _read(statements[at], given) for at, given in values.items()}
 
     # An input may have one row for all, so only a value that reads every input has every row.
-    sources = {at: {at} for at in values if statements[at].step in ("rows", "ids")}
+    sources = {at: {at} for at in values if statements[at].step in ("rows", "ids", "id_rows")}
     everything = set(sources)
     row_count = None
 
@@ -229,7 +232,7 @@ def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, 
         assert row_count is not None
         return op("Expand", values[at], concat(row_count, [1]))
 
-    outputs = []
+    outputs: list[Expr] = []
     for at, statement in enumerate(statements):
         if statement.is_input:
             continue
@@ -243,5 +246,6 @@ def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, 
         )
         sources[at] = everything if is_uneven else sources[at]
         if statement.is_output:
-            outputs.append(op("Identity", values[at].cast(first.dtype)))
+            result = values[at].cast(first.dtype)
+            outputs.append(op("Identity", result) if result in outputs else result)
     return tuple(outputs)

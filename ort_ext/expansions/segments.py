@@ -176,35 +176,6 @@ def scatter_reduce(
     return rows.reshape(base.shape).cast(base.dtype)
 
 
-@expansion("EmbeddingBag")
-def embedding_bag(
-    table: Expr,
-    indices: Expr,
-    offsets: Expr,
-    weights: Expr | None,
-    *,
-    reduction: str,
-    include_last_offset: int,
-    padding_idx: int | None,
-) -> Expr:
-    indices, offsets = indices.cast(INT64), offsets.cast(INT64)
-    offsets = checked(
-        offsets, concat(offsets.slice([0], [1]) > 0, offsets.slice([1]) < offsets.slice([0], [-1]))
-    )
-    bags = offsets.shape - 1 if include_last_offset else offsets.shape
-    # An entry's bag is the number of offsets at or before it, less one.
-    starts = Segments(offsets, indices.shape + 1, "error").sizes().reshape([-1])
-    ids = op("CumSum", starts, [0]).slice([0], indices.shape) - 1
-    skipped = ~(ids < bags)
-    if padding_idx is not None:
-        rows = table.shape.slice([0], [1])
-        other_spelling = rows + padding_idx if padding_idx < 0 else padding_idx - rows
-        skipped |= indices.equals(padding_idx) | indices.equals(other_spelling)
-    segments = Segments(where(skipped, -1, ids), bags, "drop")
-    messages = make_messages(table, indices, weights)
-    return reduce_segments(segments, messages, table.dtype, reduction, "zero")
-
-
 @expansion("SegmentSoftmax")
 def segment_softmax(
     scores: Expr, segment_ids: Expr, num_segments: Expr | None, *, negative_ids: str
@@ -231,3 +202,12 @@ def sort_segments(
     order = op("TopK", ids, kept, outputs=2, result=1, largest=0)
     names = order if indices is None else op("Gather", indices, order).cast(INT64)
     return op("Gather", ids, order).cast(ir.DataType.INT32), names
+
+
+@expansion("RepeatIndices")
+def repeat_indices(counts: Expr) -> Expr:
+    """An element's index is the number of runs that end at or before it."""
+    ends = op("CumSum", concat([0], checked(counts.cast(INT64), counts < 0)), [0])
+    total = ends.slice([-1])
+    ending = Segments(ends.slice([1]), total + 1, "error").sizes().reshape([-1])
+    return op("CumSum", ending, [0]).slice([0], total)

@@ -23,8 +23,10 @@ __all__ = [
     "lisht_grad",
     "mish",
     "mish_grad",
+    "padded_bag",
     "pairwise_dot",
     "quantized_add",
+    "quantized_bag",
     "rational_tanh",
     "rational_tanh_grad",
     "rectified_tanh",
@@ -33,6 +35,7 @@ __all__ = [
     "relu6",
     "relu6_grad",
     "relu_grad",
+    "repeat_indices",
     "row_program",
     "scatter_reduce",
     "segment_reduce",
@@ -127,6 +130,51 @@ def embedding_bag(
         reduction=reduction,
         include_last_offset=include_last_offset,
         padding_idx=padding_idx,
+    )
+
+
+def padded_bag(
+    table: str,
+    indices: str,
+    out: str,
+    *,
+    weights: str | None = None,
+    reduction: Literal["sum", "mean", "min", "max"] = "sum",
+    name: str | None = None,
+) -> NodeProto:
+    """Reduces the rows of table that the last axis of indices names. A weight of 0 masks padding
+    in a sum."""
+    return make_node("PaddedBag", [table, indices, weights], [out], name, reduction=reduction)
+
+
+def quantized_bag(
+    table: str,
+    indices: str,
+    out: str,
+    *,
+    offsets: str | None = None,
+    weights: str | None = None,
+    scales: str | None = None,
+    zero_points: str | None = None,
+    reduction: Literal["sum", "mean", "min", "max"] = "sum",
+    include_last_offset: int = 0,
+    padding_idx: int | None = None,
+    format: Literal["plain", "uint4", "int4", "fused8", "fused4"] = "plain",
+    block_size: int = 0,
+    name: str | None = None,
+) -> NodeProto:
+    """EmbeddingBag, or PaddedBag if there are no offsets, on a table of 4-bit, 8-bit or float16
+    rows. The output is float32."""
+    return make_node(
+        "QuantizedBag",
+        [table, indices, offsets, weights, scales, zero_points],
+        [out],
+        name,
+        reduction=reduction,
+        include_last_offset=include_last_offset,
+        padding_idx=padding_idx,
+        format=format,
+        block_size=block_size,
     )
 
 
@@ -386,6 +434,12 @@ def sparsemax_grad(
 ) -> NodeProto:
     """Where y > 0, dx is dy minus its mean over those places of the row; else 0."""
     return make_node("SparsemaxGrad", [dy, y], [dx], name, axis=axis)
+
+
+def repeat_indices(counts: str, indices: str, *, name: str | None = None) -> NodeProto:
+    """Lists each index i of the vector counts[i] times, in order. That turns the lengths of
+    ragged rows into segment ids."""
+    return make_node("RepeatIndices", [counts], [indices], name)
 
 
 def row_program(

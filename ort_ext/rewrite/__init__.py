@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 
 import onnx
 import onnx_ir as ir
@@ -11,7 +12,7 @@ from ort_ext.rewrite import files
 from ort_ext.rewrite.engine import Optimizer
 from ort_ext.rewrite.files import ModelSource
 from ort_ext.rewrite.passes import Mend
-from ort_ext.rewrite.report import ExportFaultWarning, Finding, Report
+from ort_ext.rewrite.report import ExportFaultWarning, Finding, Report, describe
 from ort_ext.rewrite.targets import TargetName
 from ort_ext.rewrite.validation import ModelError
 
@@ -22,6 +23,7 @@ __all__ = [
     "Report",
     "optimize",
     "optimize_with_report",
+    "quantize_tables",
     "rewrite",
 ]
 
@@ -53,7 +55,26 @@ def optimize_with_report(
     model: ModelSource, *, target: TargetName = "cpu", mend: Mend = True
 ) -> tuple[onnx.ModelProto, Report]:
     """Like `optimize`, and also says what was mended, replaced and left."""
-    result, report = Optimizer(target, mend).rewrite_stored(files.load(model))
+    return _rewritten(model, Optimizer(target, mend))
+
+
+def quantize_tables(
+    model: ModelSource, bits: int = 8, *, target: TargetName = "cpu", mend: Mend = True
+) -> onnx.ModelProto:
+    """Like `optimize`, and also stores each float32 embedding table in 4, 8 or 16 `bits`.
+
+    The model may be optimized already. A warning names the tables that had to stay as they are.
+    """
+    result, report = _rewritten(model, Optimizer(target, mend, bits))
+    report.warn_of_faults()
+    if report.unquantized:
+        lines = ["Some tables were not quantized.", *describe(report.unquantized)]
+        warnings.warn("\n".join(lines), stacklevel=2)
+    return result
+
+
+def _rewritten(model: ModelSource, optimizer: Optimizer) -> tuple[onnx.ModelProto, Report]:
+    result, report = optimizer.rewrite_stored(files.load(model))
     proto = copy.deepcopy(result.proto) if result.proto is model else result.proto
     if result.folder is not None:
         files.read_weights(result)

@@ -43,6 +43,7 @@ class Editor:
         self._has_replaced = False
         self._released: set[ir.Value] = set()
         self._created: set[ir.Value] = set()
+        self._bytes_of: dict[Term, Term] = {}
         self._serials = itertools.count()
 
     def op(self, op_type: str, *inputs: Term, **attributes: Any) -> Term:
@@ -91,6 +92,29 @@ class Editor:
         array = np.array(content, dtype.numpy())
         known = self.terms.find_constant(dtype, array)
         return known or self.op("Constant", value=ir.AttrTensor("value", ir.Tensor(array)))
+
+    def initializer(self, tensor: ir.TensorProtocol, like: Term, suffix: str) -> Term:
+        """A new one in the graph of the initializer `like`, and named after it."""
+        name = tensor.name = self._new_name(f"{like.value.name}_{suffix}")  # type: ignore[misc]
+        value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+        assert like.value.graph is not None
+        like.value.graph.register_initializer(value)
+        self._released.add(value)
+        return self.terms.add_initializer(value, tensor)
+
+    def as_bytes(self, term: Term, shape: tuple[int, ...]) -> Term:
+        """The bytes of the initializer `term`. External ones stay where they are."""
+        if term in self._bytes_of:
+            return self._bytes_of[term]
+        old = term.value.const_value
+        assert old is not None
+        tensor: ir.TensorProtocol
+        if isinstance(old, ir.ExternalTensor):
+            place = old.location, old.offset, old.length, ir.DataType.UINT8
+            tensor = ir.ExternalTensor(*place, shape=ir.Shape(shape), name="", base_dir=old.base_dir)
+        else:
+            tensor = ir.tensor(np.frombuffer(old.tobytes(), np.uint8).reshape(shape))
+        return self._bytes_of.setdefault(term, self.initializer(tensor, term, "bytes"))
 
     def sizes(self, sizes: Iterable[Size]) -> Term:
         """An int64 vector that holds `sizes`, read from where each first arose."""

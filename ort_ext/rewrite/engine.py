@@ -14,6 +14,7 @@ from ort_ext.expansions import attach_functions, detach_functions
 from ort_ext.expansions.attach import expand_programs
 from ort_ext.expansions.inlining import inline_functions
 from ort_ext.expansions.opset import all_nodes
+from ort_ext.expansions.recovery import recover_nodes
 from ort_ext.rewrite import passes
 from ort_ext.rewrite.analysis.assumptions import Assumptions
 from ort_ext.rewrite.conversion import to_ir, to_proto, unsupported_part
@@ -32,6 +33,7 @@ from ort_ext.schema import DOMAIN
 
 _UNFUSED = "Row program as separate nodes"
 _INLINED = "Our operator as standard ones"
+_RECOVERED = "Inlined body as our operator"
 # A smaller model is done before a bar would help.
 _FEWEST_NODES_FOR_A_BAR = 10_000
 
@@ -43,14 +45,15 @@ class Optimizer:
         replaced: The names of initializers that the host will replace.
     """
 
-    def __init__(self, target: TargetName, mend: Mend) -> None:
+    def __init__(self, target: TargetName, mend: Mend, table_bits: int | None = None) -> None:
+        self._quantizing = None if table_bits is None else passes.quantizing(table_bits)
         self._target, self._mending = find_target(target), passes.mending(mend)
         self._first = passes.RECOGNIZE if self._target.runs_our_operators else passes.FIND_FAULTS
         self.replaced: Collection[str] = ()
 
     def may_apply(self, outline: Outline) -> bool:
         """False if the outline shows that there is nothing to replace or to report."""
-        return self._mending.may_apply(outline) or self._first.may_apply(outline)
+        return outline.had_our_nodes or self._mending.may_apply(outline) or self._first.may_apply(outline)
 
     def unread(self, reason: object, outline: Outline | None) -> Report:
         """The report on a model that the rules cannot read."""
@@ -80,6 +83,7 @@ class Optimizer:
     def rewrite(self, model: ir.Model, outline: Outline | None = None) -> Report:
         """With the model's `outline`, it skips what that shows to be needless."""
         had_ours = False
+        recovered = recover_nodes(model) if self._target.runs_our_operators else 0
         for node in all_nodes(model):
             if node.domain == DOMAIN:
                 had_ours = True
@@ -95,8 +99,9 @@ class Optimizer:
                 if report.has_changes:
                     report.notes += notes
                     _adopt(model, normal)
+            report.replaced.update([_RECOVERED] * recovered)
             if had_ours or report.has_changes:
-                report.notes += attach_functions(model, has_float64=self._target.has_float64)
+                report.notes += attach_functions(model, is_for_any_provider=not self._target.runs_our_operators)
         if not self._target.runs_our_operators and (had_ours or report.has_changes):
             before = _count_operators(model).total()
             _inline_bodies(model)
@@ -112,7 +117,7 @@ class Optimizer:
 
     def _run_passes(self, model: ir.Model, outline: Outline | None, *, was_raised: bool) -> Report:
         report, assumptions = Report(), Assumptions(self.replaced)
-        if self._target.runs_our_operators and not self._target.runs_programs:
+        if self._quantizing or (self._target.runs_our_operators and not self._target.runs_programs):
             report.replaced.update([_UNFUSED] * expand_programs(model))
 
         def sweep(current: Pass) -> Sweep:
@@ -140,12 +145,15 @@ class Optimizer:
             missed = done.left + done.applied * self._mending.is_dry
             report.mended = [] if self._mending.is_dry else [_ended(x, ".") for x in done.applied]
             report.faults = [_ended(finding, ". It was not mended.") for finding in missed]
-        last, goes_on = improve(self._first)
-        while goes_on and not (passes.WORTH_FUSING & _count_operators(model).keys()):
+        goes_on, is_fused = True, False
+        while goes_on and not is_fused:
             last, goes_on = improve(self._first)
-        is_fused = (
-            self._target.runs_our_operators and passes.WORTH_FUSING & _count_operators(model).keys()
-        )
+            is_fused = last.is_invited or not passes.WORTH_FUSING.isdisjoint(_count_operators(model))
+        if self._quantizing:
+            settle(passes.TIDY)
+            is_fused |= improve(self._quantizing)[1]
+            report.unquantized = report.left
+        is_fused &= self._target.runs_our_operators
         if is_fused:
             while self._target.runs_programs and not improve(passes.ABSORB)[0].has_tried_programs:
                 pass

@@ -8,6 +8,7 @@ from typing import Any
 
 import onnx
 
+from ort_ext.expansions import manifest
 from ort_ext.rewrite import files
 
 # The analysis sees through these where they change nothing.
@@ -89,6 +90,7 @@ class Outline:
                 for name in node.output:
                     self._add(name, node, op)
         self.operators = frozenset(self._nodes)
+        self.had_our_nodes = any(entry.key == manifest.KEY for entry in model.metadata_props)
 
     def _add(self, name: str, node: onnx.NodeProto | None, op: str) -> None:
         self._makers[name] = (None, "?") if name in self._makers else (node, op)

@@ -16,12 +16,15 @@ from ort_ext.rewrite.rules import (
     float64,
     gradients,
     interactions,
+    lookups,
     mends,
     pointwise,
+    pooling,
     scatters,
     sparsemax,
     streamline,
 )
+from ort_ext.rewrite.rules.quantizing import quantizing_rule
 from ort_ext.rewrite.sweep import Pass
 
 Mend = bool | Literal["all"]
@@ -65,6 +68,10 @@ _RECOGNIZE = (
     divisions.softmax,
     bags.legacy_loop,
     bags.default_loop,
+    pooling.reduced_lookup,
+    pooling.weighted_lookup,
+    lookups.bag_of_codes,
+    lookups.slow_lookup_of_codes,
     interactions.whole_matrix,
     interactions.triangle,
     gradients.softplus_gradient,
@@ -83,23 +90,34 @@ _RECOGNIZE = (
 )
 
 # The later passes would hide those patterns. They run only on a model that has one of these
-# operators, so that any other keeps its rounding.
+# operators or joins the rows of tables, so that any other keeps its rounding.
 WORTH_FUSING = frozenset(
     [
         "EmbeddingBag",
+        "PaddedBag",
         "PairwiseDot",
+        "QuantizedBag",
         "RowProgram",
         "ScatterReduce",
         "SegmentReduce",
         "SegmentSoftmax",
     ]
 )
-RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, tidies_after=WORTH_FUSING)
+RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, invitations=(lookups.joined_features,), tidies_after=WORTH_FUSING)
+
+TIDY = Pass("Tidying", _RECOGNIZE, tidies=True)
+
+
+def quantizing(bits: int) -> Pass:
+    """Only on request, once the bags are known."""
+    return Pass("Quantizing tables", (quantizing_rule(bits),), tidies=True)
+
 
 # 4. Algebra: the same value by a cheaper formula.
 _ALGEBRA = (
     streamline.read_sizes_at_origin,
     streamline.quicker_indexing,
+    streamline.sum_along_last_axis,
     float64.by_other_operators,
     einsums.in_pairs,
     einsums.absorb_transposes,
@@ -116,6 +134,8 @@ _INTO_ROWS = (
     pointwise.step_before_transpose,
     einsums.rows_first,
     einsums.keep_rows,
+    lookups.broadcast_indices,
+    lookups.join_lookups,
 )
 # Connected row-wise nodes then become programs, where the target runs those.
 ABSORB = Pass("Making programs", _ABSORB + _INTO_ROWS, tidies=True, makes_programs=True)
@@ -127,6 +147,7 @@ _MERGE = (
     biases.bias_or_residual,
     biases.relu,
     streamline.add_lookups,
+    lookups.lookup_of_codes,
 )
 FUSE = Pass("Fusing", _ABSORB + _MERGE, tidies=True, makes_programs=True)
 

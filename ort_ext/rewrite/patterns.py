@@ -292,6 +292,38 @@ class Custom(_Wrapper):
         return self._extend(term, match)
 
 
+class _Stored(Pattern):
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        if term and term.static:
+            yield match
+
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        if any(layer.may_be_anything or layer.op == "Constant" for layer in sketch.layers()):
+            yield bound
+
+
+STORED = _Stored()
+
+
+class _AmongInputs(Pattern):
+    def __init__(self, op_type: str, wanted: Pattern) -> None:
+        self._wanted, self.roots = wanted, frozenset([op_type])
+        self.needs = frozenset(self.roots | needed for needed in wanted.needs)
+
+    def extend(self, term: Term, match: Match) -> Iterator[Match]:
+        for operand in term.inputs if term.op in (self.roots or ()) else ():
+            yield from self._wanted.extend(operand.reshaped_from or operand, match.with_step(term))
+
+    def resemblances(self, sketch: Sketch, bound: Sketches) -> Iterator[Sketches]:
+        for operand in sketch.inputs:
+            yield from self._wanted.resemblances(operand, bound)
+
+
+def among_inputs(op_type: str, wanted: Pattern) -> Pattern:
+    """An operator with any number of inputs, one of which is `wanted` in some shape."""
+    return _AmongInputs(op_type, wanted)
+
+
 Formula = Callable[..., Pattern]
 
 

@@ -32,6 +32,7 @@ class Report:
         faults: Marks of an exporter's known faults that the rewritten model still has.
         notes: Remarks on the model as a whole.
         mended: The exporter's faults that the rewritten model no longer has.
+        unquantized: The tables that `quantize_tables` had to leave, each with the reason.
     """
 
     replaced: Counter[str] = dataclasses.field(default_factory=Counter)
@@ -40,6 +41,7 @@ class Report:
     faults: list[Finding] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
     mended: list[Finding] = dataclasses.field(default_factory=list)
+    unquantized: list[Finding] = dataclasses.field(default_factory=list)
 
     @property
     def has_changes(self) -> bool:

@@ -29,6 +29,7 @@ class Pass:
 
     Attributes:
         marks: Rules that replace nothing. Where one applies, its title is reported as a fault.
+        invitations: Rules that replace nothing. Where one applies, the model is worth fusing.
         is_literal: Whether the rules also see idle arithmetic, and work on constants.
         is_dry: Whether the rules' results are thrown away.
         tidies: Whether idle and repeated nodes go.
@@ -39,6 +40,7 @@ class Pass:
     name: str
     rules: tuple[Rule, ...]
     marks: tuple[Rule, ...] = ()
+    invitations: tuple[Rule, ...] = ()
     is_literal: bool = False
     is_dry: bool = False
     tidies: bool = False
@@ -46,7 +48,7 @@ class Pass:
     makes_programs: bool = False
 
     def may_apply(self, outline: Outline) -> bool:
-        return any(rule.may_apply(outline) for rule in self.rules + self.marks)
+        return any(rule.may_apply(outline) for rule in self.rules + self.marks + self.invitations)
 
 
 def _by_root(rules: Iterable[Rule]) -> dict[str, list[Rule]]:
@@ -72,9 +74,10 @@ class Sweep:
         self.applied: list[Finding] = []
         self.left: list[Finding] = []
         self.faults: list[Finding] = []
-        self.has_tried_programs = False
+        self.has_tried_programs = self.is_invited = False
         self._pass, self._advance, self._tidies = current, advance, current.tidies
         self._rules, self._marks = _by_root(current.rules), _by_root(current.marks)
+        self._invitations = _by_root(current.invitations)
         analyzer = Analyzer(model, assumptions, is_literal=current.is_literal)
         self._editor = Editor(model, analyzer, target)
         self._visit_graph(model.graph)
@@ -115,6 +118,9 @@ class Sweep:
                     with contextlib.suppress(UnprovedError):
                         if mark.apply(editor, term):
                             self.faults.append(Finding(label(node), mark.title))
+                for invitation in self._invitations.get(term.op, ()):
+                    with contextlib.suppress(UnprovedError):
+                        self.is_invited |= bool(invitation.apply(editor, term))
                 self._rewrite(node, term)
             elif self._tidies and self._can_bypass(value, term):
                 editor.replace(value, term)

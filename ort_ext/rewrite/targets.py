@@ -14,7 +14,6 @@ class Target:
     """Each limit is where a rule stopped paying in measurements on a CPU."""
 
     runs_our_operators: bool = True
-    has_float64: bool = True
 
     # A lone ScatterElements is quicker than ours if it moves fewer elements than these: of a
     # vector, along a later axis, or in each slice of the earlier axes. So it is if it moves less
@@ -65,7 +64,7 @@ class Target:
 TARGETS: dict[str, Target] = {
     "cpu": Target(),
     "cuda": Target(has_blocked_layout=False, runs_programs=False),
-    "standard": Target(runs_our_operators=False, runs_programs=False, has_float64=False),
+    "standard": Target(runs_our_operators=False, runs_programs=False),
 }
 
 

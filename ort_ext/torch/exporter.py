@@ -27,6 +27,8 @@ from ort_ext.torch import bags, layers, scatters  # noqa: F401  (they register t
 from ort_ext.torch.constants import exact_constants
 from ort_ext.torch.gradients import with_gradients
 from ort_ext.torch.nodes import TRANSLATIONS
+from ort_ext.torch.quantized import traceable_tables
+from ort_ext.torch.substitutes import with_substitutes
 
 logger = logging.getLogger(__name__)
 
@@ -76,16 +78,15 @@ def export(
         )
     export_with_torch = functools.partial(
         torch.onnx.export,
-        model,
-        args,
+        args=args,
         custom_translation_table=TRANSLATIONS | (custom_translation_table or {}),
         opset_version=opset_version and max(opset_version, _OLDEST_TRACED_OPSET),
         optimize=optimize,
         **options,
     )
     # In ordering an einsum's products, torch would fix every size at the example's.
-    with _traceable_attention(model), exact_constants(), opt_einsum.flags(enabled=False):
-        stock = with_gradients(model, export_with_torch)
+    with traceable_tables(model) as traceable, with_substitutes(traceable), _traceable_attention(model), exact_constants(), opt_einsum.flags(enabled=False):
+        stock = with_gradients(traceable, lambda: export_with_torch(traceable))
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)
     if opset_version and opset_version < _OLDEST_TRACED_OPSET:

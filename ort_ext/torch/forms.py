@@ -4,12 +4,11 @@ A form gives None for a call that it does not cover.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from ort_ext.torch.einsum import einsum, tensordot
 
@@ -41,7 +40,7 @@ def _distances(x1: Tensor, x2: Tensor, p: float = 2, compute_mode: str = "") -> 
     return torch.linalg.vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p, -1)
 
 
-_FORMS: dict[Any, Callable[..., Tensor | None]] = {
+FORMS: dict[Any, Callable[..., Tensor | None]] = {
     torch.cdist: _distances,
     torch.einsum: einsum,
     torch.tensordot: tensordot,
@@ -50,9 +49,3 @@ _FORMS: dict[Any, Callable[..., Tensor | None]] = {
 }
 
 
-class ExportableForms(TorchFunctionMode):
-    def __torch_function__(
-        self, func: Any, types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = _FORMS[func](*args, **kwargs or {}) if args and func in _FORMS else None
-        return func(*args, **kwargs or {}) if result is None else result

@@ -20,7 +20,8 @@ from torch.nn.utils.stateless import _reparametrize_module
 from torch.overrides import _pop_mode, _push_mode
 from torch.utils import _pytree as pytree
 
-from ort_ext.torch.forms import ExportableForms
+from ort_ext.torch.forms import FORMS
+from ort_ext.torch.substitutes import Substituting
 
 T = TypeVar("T")
 aten = torch.ops.aten
@@ -80,7 +81,7 @@ def _replaying(model: torch.nn.Module) -> Callable[..., Any]:
             with (
                 _reparametrize_module(model, own_state, tie_weights=True),
                 torch.enable_grad(),
-                ExportableForms(),
+                Substituting(FORMS),
             ):
                 results, shape = pytree.tree_flatten(forward(*own_arguments, **own_keywords))
             layouts.append(shape)

@@ -21,6 +21,7 @@ def quantized(x=(3,), y=(3,), ends=(0, 1, 0, 1), **attributes):
 
 
 X, IDS, BASE, ROWS = floats(4, 3), [0, 1, 1, 2], floats(5, 3), [3, 0, 1, 1]
+CODES = np.zeros((4, 6), np.uint8)
 
 # A call, then what its error must mention.
 REFUSALS = [
@@ -73,6 +74,16 @@ REFUSALS = [
     (Call("EmbeddingBag", X, ROWS, [0], floats(3)), "weights", "[3]"),
     (Call("EmbeddingBag", X, ROWS, [0], padding_idx=4), "padding_idx", 4),
     (Call("EmbeddingBag", X, ROWS, [0], padding_idx=-5), "padding_idx", -5),
+    (Call("PaddedBag", X, [[0, 1], [4, 2]]), "indices[2]", 4),
+    (Call("PaddedBag", X, 1), "indices", "[]"),
+    (Call("QuantizedBag", CODES, [[0, -5]]), "indices[1]", -5),
+    (Call("QuantizedBag", CODES, ROWS, [0, 5]), "offsets[1]", 5),
+    (Call("QuantizedBag", CODES, ROWS, format="fused8"), "table", "[4, 6]", 8),
+    (Call("QuantizedBag", CODES, ROWS, None, None, floats(3)), "scales", "[3]", "[4, 1]"),
+    (Call("QuantizedBag", CODES, ROWS, format="int4", block_size=3), "block_size", 3),
+    (Call("QuantizedBag", CODES.view(np.int8), ROWS, format="int4"), "table", "int8", "uint8"),
+    (Call("RepeatIndices", [2, -1]), "counts[1]", -1),
+    (Call("RepeatIndices", [2, 2**33]), "counts[1]", "2^33"),
     (Call("SegmentSoftmax", X, IDS, 2), "segment_ids[3]", 2),
     (Call("SegmentSoftmax", X, [0, -1, 1, 1]), "segment_ids[1]", -1),
     (Call("SegmentSoftmax", X, [0, 1]), "segment_ids", "[2]"),

@@ -116,6 +116,7 @@ OTHERS = {
     "number": lambda value: np.array([[value]]),
     "group": lambda ids, count: (np.where(ids < 0, ids + count, ids), int(count)),
     "unsigned_group": lambda ids, count: (ids, int(count)),
+    "column": lambda ids, place: ids[:, place].astype(int),
     "lookup": lambda table, ids: table[ids],
     "slice": lambda x, begin, end: x[:, begin:end],
     "concat": _concat,
@@ -168,7 +169,7 @@ class Draft:
         sizes = array.shape if step.endswith("matrix") else array.shape[-1:]
         if step not in ("ids", "count"):
             exact = array.astype(np.float64).reshape(-1, array.shape[-1])
-        if step in ("rows", "ids") and len(exact) != 1:
+        if step in ("rows", "ids", "id_rows") and len(exact) != 1:
             self._rows = len(exact)
         exact = exact.T if step == "transposed_matrix" else exact
         named = self._add(step, () if step in ("ids", "count") else sizes, exact)
@@ -180,7 +181,7 @@ class Draft:
         @np.errstate(all="ignore")
         def add(*arguments):
             exact = (ELEMENTWISE | OTHERS)[step](*(getattr(x, "exact", x) for x in arguments))
-            exact = exact if isinstance(exact, tuple) else exact.astype(np.float64)
+            exact = exact if isinstance(exact, tuple) or step == "column" else exact.astype(np.float64)
             named = self._add(step, [getattr(x, "name", x) for x in arguments], exact)
             if step == "write" or step.startswith(("segment_", "scatter_")):
                 self.lines[-1] = self.lines[-1].partition(" = ")[2]
@@ -270,6 +271,9 @@ class RandomDraft(Draft):
             return self.Sub(*(self.lookup(table, ids) for ids in self.ids))
         if form == 1:
             return self.given("rows", self._normal(self.count, self._width()))
+        if form == 2:
+            ids = self.given("id_rows", self.numbers.integers(-self.nodes, self.nodes, (self.count, 3)))
+            return self.lookup(table, self.column(ids, self.draw.randrange(3)))
         return self.lookup(table, self.draw.choice(self.ids))
 
     def _vector(self, width):

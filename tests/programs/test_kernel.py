@@ -13,7 +13,7 @@ from tests.support.conformance import DATA
 from tests.support.sessions import FLOATS, bare_model, run, stock_session
 
 SAVED = DATA / "opset1" / "RowProgram.onnx"
-INPUTS = {"rows", "table", "ids", "count", "vector", "matrix", "transposed_matrix"}
+INPUTS = {"rows", "table", "ids", "id_rows", "count", "vector", "matrix", "transposed_matrix"}
 
 
 def normal(*shape, seed=0):
@@ -199,6 +199,8 @@ def every_step():
     draft.write(draft.einsum(x, y, "i2k2", "k2j2", "j2i2"))
     draft.write(draft.dense(x, draft.given("matrix", normal(2, 3))))
     draft.segment_softmax_sum(draft.slice(y, 0, 2), x, group)
+    columns = draft.given("id_rows", np.arange(18).reshape(9, 2) % 3)
+    draft.write(draft.lookup(table, draft.column(columns, 1)))
     return draft
 
 

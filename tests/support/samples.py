@@ -33,6 +33,15 @@ def sample(op, dtype=np.float32, rows=7, seed=0):
         case "EmbeddingBag":
             offsets = np.sort([0, *below(rows, rows // 2)])
             return Call(op, floats(rows + 2, 5), below(rows + 2), offsets, floats(rows))
+        case "PaddedBag":
+            return Call(op, floats(rows + 2, 5), below(rows + 2, (rows, 3)), floats(rows, 3))
+        case "QuantizedBag":
+            table, points = numbers((rows + 2, 6), np.uint8, random), np.uint8(below(256, rows + 2))
+            weights, scales = (normal(shape, np.float32, random) for shape in [rows, (rows + 2, 2)])
+            given = below(rows + 2), np.sort([0, *below(rows, rows // 2)]), weights, scales, points
+            return Call(op, table, *given, format="int4", block_size=8)
+        case "RepeatIndices":
+            return Call(op, below(4))
         case "SegmentSoftmax":
             return Call(op, floats(rows, 3), below(rows // 2), count)
         case "SortSegments":

@@ -42,6 +42,8 @@ def output_types(op, first_input):
         return [np.float32]
     return {
         "SortSegments": [np.int32, np.int64],
+        "QuantizedBag": [np.float32],
+        "RepeatIndices": [np.int64],
         "InTopK": [np.bool_],
         "QuantizedAdd": [np.int32, np.float32, np.float32],
         "GroupByWindow": [np.int64] * 3,

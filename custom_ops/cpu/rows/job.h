@@ -35,6 +35,7 @@ struct Job {
   const Tensor& input(int statement) const {
     return context.input(program.statements[statement].port);
   }
+  IdColumn ids(int statement) const { return {program.statements[statement], input(statement)}; }
   bool is_widened() const { return size_of(context.input(0).type) != sizeof(N); }
 };
 

@@ -57,13 +57,13 @@ void list_steps_and_sources(Job<N>& job) {
     const Statement& output = job.program.statements[index];
     const int64_t rows = output.kind() == StepKind::kWrite ? job.plan.rows : 1;
     job.sources.push_back(
-        {job.outputs[output.port], rows, output.width * element_bytes, nullptr, !job.keys});
+        {job.outputs[output.port], rows, output.width * element_bytes, {}, !job.keys});
   }
   const int group_ids =
       job.program.group < 0 ? -1 : job.program.statements[job.program.group].operands[0];
   const auto look_up = [&](const void* data, int table, int64_t row_bytes, int ids) {
     const int64_t rows = rows_of(job.program.statements[table], job.input(table));
-    job.sources.push_back({data, rows, row_bytes, &job.input(ids), false, ids == group_ids});
+    job.sources.push_back({data, rows, row_bytes, job.ids(ids), false, ids == group_ids});
   };
   for (const Instruction& instruction : job.schedule.instructions) {
     const auto is_done = [&](int part) { return job.table_products[part] != nullptr; };
@@ -76,7 +76,7 @@ void list_steps_and_sources(Job<N>& job) {
       const Tensor& x = job.input(instruction.statement);
       const int64_t rows = rows_of(s, x);
       job.sources.push_back(
-          {x.data, rows, s.width * element_bytes, nullptr, rows != 1 && !job.keys});
+          {x.data, rows, s.width * element_bytes, {}, rows != 1 && !job.keys});
     } else if (instruction.kind == Kind::kLookup) {
       look_up(job.input(s.operands[0]).data, s.operands[0], s.width * element_bytes, s.operands[1]);
     }

@@ -4,6 +4,7 @@
 #include "cpu/rows/tile.h"
 #include "cpu/sort.h"
 #include "cpu/tuning.h"
+#include "ops/row_program.h"
 
 ORT_EXT_BEGIN_ISA
 
@@ -11,7 +12,7 @@ ORT_EXT_BEGIN_ISA
 struct RowSource {
   const void* data;
   int64_t rows, row_bytes;
-  const Tensor* ids = nullptr;
+  IdColumn ids = {};
   bool is_in_order = false;    // Whether a tile's rows follow each other.
   bool is_by_segment = false;  // Whether its ids are the group's, and so rise.
 
@@ -41,14 +42,14 @@ struct RowSource {
       keys ? each([=](int r) { return keys[first + r].payload(); })
            : each([=](int r) { return first + r; });
     };
-    if (ids ? ids->shape[0] == 1 : rows == 1) {
-      find([only = ids ? ids->indices()[0] : 0](int64_t) { return only; });
+    if (ids ? ids.count == 1 : rows == 1) {
+      find([only = ids ? ids[0] : 0](int64_t) { return only; });
     } else if (!ids) {
       find([](int64_t position) { return position; });
-    } else if (ids->type == DType::kInt64) {
-      find([values = ids->as<int64_t>()](int64_t position) { return values[position]; });
+    } else if (ids.ids.type == DType::kInt64) {
+      find([values = static_cast<const int64_t*>(ids.ids.data), stride = ids.stride](int64_t position) { return values[position * stride]; });
     } else {
-      find([values = ids->as<int32_t>()](int64_t position) { return values[position]; });
+      find([values = static_cast<const int32_t*>(ids.ids.data), stride = ids.stride](int64_t position) { return values[position * stride]; });
     }
     std::fill(to + count, to + round_up(count, kRowStep), to[count - 1]);
     return flaws >> 63 == 0;

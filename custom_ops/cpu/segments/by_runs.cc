@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "cpu/segments/coded_runs.h"
 #include "cpu/segments/narrow_runs.h"
 #include "cpu/segments/sink.h"
 #include "cpu/segments/tiles.h"
@@ -81,7 +82,7 @@ class RunReducer {
       const auto reduce = [&] {
         return loop != NarrowLoop::kNone
                    ? reduce_narrow_runs<T, Reducer>(loop, plan_.messages, block, more)
-                   : reduce_wide_runs<T, Reducer>(plan_.messages, {block, 0, 1, columns, more});
+                   : reduce_batch({block, 0, 1, columns, more});
       };
       if (!with_checked_rows(block, reduce)) return false;
       combine_into<Reducer>(so_far, more, columns.count);
@@ -93,6 +94,13 @@ class RunReducer {
   }
 
  private:
+  bool reduce_batch(const Batch<T>& batch) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (plan_.messages.codes) return reduce_coded_runs<Reducer>(plan_.messages, batch);
+    }
+    return reduce_wide_runs<T, Reducer>(plan_.messages, batch);
+  }
+
   void write_gap(int64_t first, int64_t end, Columns columns) const {
     if (first < end && !mostly_empty_) sink_.write_empty(first, end, columns);
   }
@@ -145,7 +153,7 @@ class RunReducer {
     }
     for (; batch.first < block.runs; batch.first += batch.count) {
       batch.count = std::min(static_cast<int>(kBufferElements / stride), block.runs - batch.first);
-      if (!reduce_wide_runs<T, Reducer>(plan_.messages, batch)) return false;
+      if (!reduce_batch(batch)) return false;
       for (int i = 0; !batch.out && i < batch.count; ++i) {
         write_run(block, batch.first + i, columns, totals + i * stride);
       }

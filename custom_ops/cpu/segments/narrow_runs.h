@@ -16,6 +16,7 @@ template <class T>
 NarrowLoop narrow_loop(const Messages& messages, const Block& block) {
   constexpr int kLanes = VectorOf<T>::kLanes;
   const int64_t width = messages.width, mean_run = block.length / block.runs;
+  if (messages.codes) return NarrowLoop::kNone;
   if (width == 1) return NarrowLoop::kFold;
   if (width > kLanes || messages.weights_per_message > 1) return NarrowLoop::kNone;
   const bool can_scan = messages.padding_row < 0;

@@ -1,4 +1,4 @@
-// SegmentReduce, ScatterReduce and EmbeddingBag.
+// SegmentReduce, ScatterReduce and the bags.
 #include "cpu/kernels.h"
 #include "cpu/segments/by_runs.h"
 #include "cpu/segments/by_tables.h"
@@ -11,6 +11,12 @@ ORT_EXT_BEGIN_ISA
 namespace {
 
 void reduce(Context& context, SegmentPlan plan) {
+  if (plan.bag_axes) {
+    const int64_t bags = plan.segments.count, length = plan.bag_length();
+    int64_t* offsets = context.scratch<int64_t>(bags);
+    for (int64_t bag = 0; bag < bags; ++bag) offsets[bag] = bag * length;
+    plan.segments.offsets = {offsets, DType::kInt64};
+  }
   settle_counts(context, plan);
   if (plan.has_large_output()) check_indices(context, plan);
   void* out = context.output(0, plan.output_shape());
@@ -38,5 +44,7 @@ void reduce(Context& context, SegmentPlan plan) {
 void segment_reduce(Context& context) { reduce(context, plan_segment_reduce(context)); }
 void scatter_reduce(Context& context) { reduce(context, plan_scatter_reduce(context)); }
 void embedding_bag(Context& context) { reduce(context, plan_embedding_bag(context)); }
+void padded_bag(Context& context) { reduce(context, plan_padded_bag(context)); }
+void quantized_bag(Context& context) { reduce(context, plan_quantized_bag(context)); }
 
 ORT_EXT_END_ISA

@@ -1,6 +1,7 @@
-// SegmentReduce, ScatterReduce and EmbeddingBag.
+// SegmentReduce, ScatterReduce and the bags.
 #include "cuda/kernels.h"
 #include "cuda/packet.cuh"
+#include "cuda/segments/codes.cuh"
 #include "cuda/segments/engine.cuh"
 #include "cuda/segments/tally.h"
 
@@ -9,7 +10,7 @@ namespace {
 
 // A column is a packet of N elements. The reducer is chosen at run time, once a batch: the loop
 // waits on memory, and an instance for each reducer would take four times as long to compile.
-template <class T, int N>
+template <class T, int N, bool kIsCoded = false>
 class ReduceJob {
   using Number = Compute<T>;
   using Row = Packet<T, N>;
@@ -18,7 +19,7 @@ class ReduceJob {
  public:
   static constexpr bool kWritesMessages = false;
   static constexpr int kTotalsBytes = N * sizeof(Number);
-  static constexpr int kResidentBlocks = kTotalsBytes == 4 ? 4 : kTotalsBytes <= 16 ? 3 : 2;
+  static constexpr int kResidentBlocks = kIsCoded ? 2 : kTotalsBytes == 4 ? 4 : kTotalsBytes <= 16 ? 3 : 2;
 
   struct State {
     Number totals[N];
@@ -35,6 +36,7 @@ class ReduceJob {
         identity_(identity_of(plan.finish.reduction)),
         messages_per_weight_(messages.messages_per_weight),
         columns_per_weight_(messages.columns_per_weight),
+        block_size_(kIsCoded ? messages.codes.block_size : 1),
         base_(static_cast<const T*>(plan.base)),
         out_(out) {}
 
@@ -132,8 +134,11 @@ class ReduceJob {
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       counted |= unsigned{span.has(i) && rows[i] != messages_.padding_row} << i;
-      data[i] =
-          Row::load(static_cast<const T*>(messages_.data) + rows[i] * messages_.width + element);
+      if constexpr (kIsCoded) {
+        data[i] = decode<N>(messages_, rows[i], element, block_size_.quotient(element));
+      } else {
+        data[i] = Row::load(static_cast<const T*>(messages_.data) + rows[i] * messages_.width + element);
+      }
     }
     const auto fill = [&](auto value) {
 #pragma unroll
@@ -181,7 +186,7 @@ class ReduceJob {
   bool by_position_;
   Finish finish_;
   Number identity_;
-  Divisor messages_per_weight_, columns_per_weight_;
+  Divisor messages_per_weight_, columns_per_weight_, block_size_;
   const T* base_;
   T* out_;
 };
@@ -200,7 +205,7 @@ bool has_whole_packets(const SegmentPlan& plan, const void* out, int packet_size
   const Messages& messages = plan.messages;
   const bool weights_fit = !messages.weighted || messages.columns_per_weight % packet_size == 0 ||
                            (messages.columns_per_weight == 1 && is_aligned(messages.weights));
-  return messages.width % packet_size == 0 && weights_fit && is_aligned(messages.data) &&
+  return messages.width % packet_size == 0 && weights_fit && (messages.codes ? messages.codes.block_size % packet_size == 0 : is_aligned(messages.data)) &&
          is_aligned(plan.base) && is_aligned(out);
 }
 
@@ -220,7 +225,16 @@ bool prefill_empty_rows(Stream& stream, const SegmentPlan& plan, void* out) {
   return true;
 }
 
+__global__ void space_evenly(int64_t count, int64_t step, int64_t* offsets) {
+  if (thread_index() < count) offsets[thread_index()] = thread_index() * step;
+}
+
 void reduce(Context& context, Stream& stream, SegmentPlan plan) {
+  if (plan.bag_axes) {
+    int64_t* offsets = stream.scratch<int64_t>(plan.segments.count);
+    stream.launch(space_evenly, thread_for_each(plan.segments.count), plan.segments.count, plan.bag_length(), offsets);
+    plan.segments.offsets = {offsets, DType::kInt64};
+  }
   void* out = nullptr;
   const auto tallies = [&] {
     if (out || !suits_tally(plan, 1)) return false;
@@ -255,8 +269,11 @@ void reduce(Context& context, Stream& stream, SegmentPlan plan) {
       return void(grouping.summary());
     }
     visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
-      const ReduceJob<T, Size::value> job(plan, messages, order, by_position, static_cast<T*>(out));
-      run_job(stream, grouping, groups, messages.width / Size::value, job);
+      const auto run = [&]<bool kIsCoded>() {
+        const ReduceJob<T, Size::value, kIsCoded> job(plan, messages, order, by_position, static_cast<T*>(out));
+        run_job(stream, grouping, groups, messages.width / Size::value, job);
+      };
+      messages.codes ? run.template operator()<std::is_same_v<T, float>>() : run.template operator()<false>();
     });
   });
 }
@@ -273,6 +290,14 @@ void scatter_reduce(Context& context, Stream& stream) {
 
 void embedding_bag(Context& context, Stream& stream) {
   reduce(context, stream, plan_embedding_bag(context));
+}
+
+void padded_bag(Context& context, Stream& stream) {
+  reduce(context, stream, plan_padded_bag(context));
+}
+
+void quantized_bag(Context& context, Stream& stream) {
+  reduce(context, stream, plan_quantized_bag(context));
 }
 
 }  // namespace ort_ext::cuda

@@ -245,6 +245,15 @@ def _gather(t: Term) -> Term | None:
     return _rearrange(t, t.dims) if takes_all and indices.fill in (0, -1) else None
 
 
+@infers("GatherBlockQuantized")
+def _gather_block_quantized(t: Term) -> None:
+    codes, t.dtype = t["data"], t["scales"].dtype
+    dims, axis = list(codes.dims), codes.axis(t.get("gather_axis"))
+    require(t.get("bits") > 0)
+    dims[-1] *= 8 // t.get("bits") if codes.dtype == DataType.UINT8 else 1
+    t.shape = (*dims[:axis], *t["indices"].dims, *dims[axis + 1 :])
+
+
 @infers("GatherElements")
 def _gather_elements(t: Term) -> None:
     t.shape = t["indices"].shape

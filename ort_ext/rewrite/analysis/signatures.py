@@ -17,6 +17,7 @@ from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
 # model is raised first, and a newer one is left alone.
 # Before 14, Reshape cannot be given a size of 0.
 OPSETS = range(14, 29)
+RUNTIME_DOMAIN = "com.microsoft"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,8 +49,25 @@ class Signature:
         )
 
 
+def _block_gather_schema() -> OpSchema:
+    """The one operator of the runtime's own that rules read. Its quantizer writes it."""
+    single, optional = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Optional
+    inputs = {"data": single, "indices": single, "scales": single, "zero_points": optional}
+    defaults = {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}
+    return OpSchema(
+        "GatherBlockQuantized",
+        RUNTIME_DOMAIN,
+        1,
+        inputs=[OpSchema.FormalParameter(x, "tensor(float)", param_option=inputs[x]) for x in inputs],
+        outputs=[OpSchema.FormalParameter("output", "tensor(float)")],
+        attributes=[OpSchema.Attribute(x, onnx.helper.make_attribute(x, defaults[x])) for x in defaults],
+    )
+
+
 def _versions(op_type: str, opset: int, domain: str) -> Iterator[OpSchema]:
     """From the one in force at `opset` back to the first."""
+    if (domain, op_type) == (RUNTIME_DOMAIN, "GatherBlockQuantized"):
+        yield _block_gather_schema()
     while onnx.defs.has(op_type, opset, domain):
         yield (schema := onnx.defs.get_schema(op_type, opset, domain))
         opset = schema.since_version - 1
@@ -80,10 +98,11 @@ def find_signature(op_type: str, opset: int, domain: str = "") -> Signature | No
 
 
 def newest_signature(op_type: str) -> Signature:
-    """Of the standard operator with this name or, if there is none, of ours."""
+    """Of the standard operator with this name or, if there is none, of ours or the runtime's."""
     signature = find_signature(op_type, OPSETS[-1])
     if signature is None and op_type in SCHEMAS:
         signature = find_signature(op_type, OPSET, DOMAIN)
+    signature = signature or find_signature(op_type, 1, RUNTIME_DOMAIN)
     if signature is None:
         raise AttributeError(f"there is no operator {op_type}")
     return signature

@@ -11,6 +11,7 @@ import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
+from ort_ext.expansions.manifest import elements_of
 from ort_ext.rewrite.analysis.signatures import Signature
 from ort_ext.rewrite.analysis.sizes import Size, stretches_to
 
@@ -116,12 +117,7 @@ class Term:
     @property
     def array(self) -> npt.NDArray[Any] | None:
         """The contents of a constant."""
-        tensor = self.tensor
-        if isinstance(tensor, ir.ExternalTensor) and tensor.size:
-            # Its own numpy() would keep a file open for each tensor.
-            dtype, shape = tensor.dtype.numpy(), tensor.shape.numpy()
-            return np.memmap(tensor.path, dtype, "r", tensor.offset or 0, shape)
-        return None if tensor is None else tensor.numpy()
+        return None if self.tensor is None else elements_of(self.tensor)
 
     @functools.cached_property
     def fill(self) -> float | None:

@@ -6,12 +6,14 @@ from typing import cast
 
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.sizes import Size, product
+from ort_ext.rewrite.analysis.sizes import Size, is_below, product
 from ort_ext.rewrite.analysis.terms import Term
 
 # A value of fixed size is cut into rows of at most the first. A tile of more than the second would
 # leave the cache.
 _USUAL_WIDTH, WIDEST_ROW = 4096, 1 << 16
+# Each is a lookup of its own.
+_MOST_IDS_IN_A_ROW = 256
 
 
 def leading_axes(term: Term) -> int:
@@ -70,7 +72,40 @@ def as_lookup(term: Term) -> tuple[Term, Term] | None:
         or not float_type(term)
     ):
         return None
-    if len(ids.shape or ()) != 1 or not row_width(table) or row_width(table) != row_width(term):
+    if not ids.shape or not row_width(table) or not row_width(term):
         return None
-    is_by_rows = table.axis(term.get("axis")) + 1 == leading_axes(table) == leading_axes(term)
+    if table.axis(term.get("axis")) + 1 != leading_axes(table):
+        return None
+    if ids.rank == 1:
+        is_by_rows = row_width(table) == row_width(term) and leading_axes(table) == leading_axes(term)
+    else:
+        in_a_row = product(ids.dims[leading_axes(term) :])
+        is_plain = term.op == "Gather" and leading_axes(table) == 1 and leading_axes(term) <= ids.rank
+        is_by_rows = is_plain and is_below(in_a_row, _MOST_IDS_IN_A_ROW + 1)
     return (table, ids) if is_by_rows else None
+
+
+def id_columns(ids: Term, leading: int) -> tuple[Term, int, list[int]] | None:
+    """The tensor that holds each row's ids, its width and their places, unless `ids` is a plain
+    vector. `leading` of its axes count rows."""
+    source = ids.reshaped_from or ids
+    whole, count = source[0], cast(int, product(ids.dims[leading:]))
+    is_cut = source.op in ("Gather", "Slice") and len(whole.shape or ()) == 2 and leading == 1
+    if is_cut and isinstance(width := whole.dims[1], int) and whole.dims[:1] == ids.dims[:1]:
+        places = _columns_taken(source, range(width))
+        if places is not None and len(places) == count:
+            return whole, width, places
+    return None if ids.rank == 1 else (ids, count, list(range(count)))
+
+
+def _columns_taken(term: Term, columns: range) -> list[int] | None:
+    if not all(x.static and x.elements for x in term.inputs[1:] if x):
+        return None
+    if term.op == "Gather":
+        fits = term.get("axis") in (1, -1) and all(-len(columns) <= x < len(columns) for x in term[1].ints)
+        return [columns[at] for at in term[1].ints] if fits else None
+    if term["steps"] and set(term["steps"].ints) != {1}:
+        return None
+    axes = term["axes"].ints if term["axes"] else range(2)
+    cuts = zip(axes, term["starts"].ints, term["ends"].ints, strict=False)
+    return next((list(columns[start:end]) for axis, start, end in cuts if axis % 2), None)

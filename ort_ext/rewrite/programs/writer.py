@@ -18,6 +18,7 @@ from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.programs.columns import Blocks, Columns, storage_order
 from ort_ext.rewrite.programs.rows import (
     as_lookup,
+    id_columns,
     leading_axes,
     row_count,
     row_shape,
@@ -139,7 +140,7 @@ class ProgramWriter:
         """`term`, a row at a time."""
         if (source := unviewed(term)) not in self._columns:
             found = as_lookup(source)
-            columns = self._batched_lookup(*found) if found else self._compute(source, self)
+            columns = self._looked_up(source, *found) if found else self._compute(source, self)
             self._columns[source] = self._read(source) if columns is None else columns
         return self._columns[source].reshape(row_shape(term))
 
@@ -157,8 +158,13 @@ class ProgramWriter:
         name = self.input(stored.rows, "rows", stored.order.size)
         return self.blocks.arranged(name, stored.order, row_shape(term))
 
-    def _batched_lookup(self, table: Term, ids: Term) -> Columns:
-        """The ids are the same for each sample of a batch, whose rows lie one after another."""
+    def _looked_up(self, term: Term, table: Term, ids: Term) -> Columns:
+        if leading_axes(table) == 1 and (found := id_columns(ids, leading_axes(term))):
+            (name, order), (matrix, width, places) = self.table(table), found
+            given = self.input(matrix, "id_rows", width)
+            lines = (self.step("lookup", name, self.step("column", given, at)) for at in places)
+            return np.stack([self.blocks.arranged(x, order, row_shape(table)) for x in lines])
+        # The ids are the same for each sample of a batch, whose rows lie one after another.
         return self.lookup(
             table, in_every_block(self._editor, ids, table.dims[: leading_axes(table)])
         )
@@ -206,7 +212,7 @@ class ProgramWriter:
 
     def _row_inputs(self) -> Iterator[tuple[str, Term, str]]:
         for name, (term, step, _) in self._inputs.items():
-            if step in ("rows", "ids"):
+            if step in ("rows", "ids", "id_rows"):
                 yield name, term, step
 
     def read_in_sorted_order(self) -> None:
@@ -218,7 +224,7 @@ class ProgramWriter:
         assert group is not None
         inputs = list(self._row_inputs())
         # An input that may have one row for all cannot be reordered.
-        if self._row_counts - {group.ids.dims[0]}:
+        if self._row_counts - {group.ids.dims[0]} or any(x == "id_rows" for _, _, x in inputs):
             return
         # The sort wraps a negative id by the number of segments, and a lookup by its table's rows.
         tables = (table for table, ids in self._lookups if ids is group.ids)

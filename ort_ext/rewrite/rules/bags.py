@@ -33,6 +33,7 @@ from ort_ext.rewrite.patterns import (
 )
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.absorb import weighted_rows
+from ort_ext.rewrite.rules.tables import Table, lookup_of
 from ort_ext.rewrite.rules.views import gathered_rows, unstretched
 
 TITLE = "Loop over bags"
@@ -45,7 +46,7 @@ def _vector(name: str) -> Pattern:
 
 @dataclasses.dataclass(frozen=True)
 class Bags:
-    table: Term
+    table: Table
     indices: Term
     weights: Term
     bounds: Term
@@ -69,8 +70,8 @@ class Bags:
 
     def emit(self, editor: Editor, kind: str, **attributes: int) -> Term:
         attributes |= {} if self.offsets else {"include_last_offset": 1}
-        inputs = [self.table, self.indices, self.offsets or self.bounds, self.weights]
-        return editor.ours("EmbeddingBag", *inputs, reduction=kind, **attributes)
+        inputs = self.indices, self.offsets or self.bounds, self.weights
+        return self.table.bags(editor, *inputs, reduction=kind, **attributes)
 
 
 def _cut(editor: Editor, vector: Term, start: int, end: int = TO_THE_END) -> Term:
@@ -118,7 +119,7 @@ def match_legacy_loop(editor: Editor, loop: Term) -> tuple[Bags, str] | None:
         loop["cond"].fill == 1 == goes_on.fill and loop["M"].elements == match["ends"].dims
     )
     if runs_to_the_end and _is_shifted_by_one(editor, match["ends"], match["bounds"]):
-        bags = Bags(match["table"], match["indices"], match["weights"], match["bounds"])
+        bags = Bags(Table(match["table"]), match["indices"], match["weights"], match["bounds"])
         return bags, _KINDS[result.op]
     return None
 
@@ -217,11 +218,14 @@ def _bag_formulas(i: Size, count: Size) -> Iterator[tuple[str, Pattern]]:
         yield kind, choice(op.Equal(op.Size(positions), 0), 0, unpadded)
 
 
-def _split(editor: Editor, messages: Term) -> tuple[Term, Term, Term] | None:
+def _split(editor: Editor, messages: Term) -> tuple[Table, Term, Term] | None:
     gathered, factors = weighted_rows(editor, messages) or (messages, ABSENT)
-    found = gathered_rows(editor, gathered)
+    plain = gathered_rows(editor, gathered)
+    found = (Table(plain[0]), plain[1]) if plain else lookup_of(editor, gathered)
+    if found is None or found[1].rank != 1 or not found[0].takes(factors, found[1]):
+        return None
     # As in torch, weights and indices of different lengths are an error.
-    return found and (found[0], unstretched(found[1]), unstretched(factors))
+    return found[0], unstretched(found[1]), unstretched(factors)
 
 
 def _with_last_bag_to_the_end(editor: Editor, bags: Bags, kind: str) -> Term:
@@ -268,7 +272,7 @@ def default_loop(editor: Editor, term: Term) -> Term | None:
     parts = _split(editor, source[0] if is_cast else source)
     if parts is None or editor.branch(bag, "then_branch").shape != (1, *source.dims[1:]):
         return None
-    known = Match(editor, {"rows": source, "table": parts[0], "indices": parts[1]})
+    known = Match(editor, {"rows": source, "table": parts[0].stored, "indices": parts[1]})
     for kind, formula in _bag_formulas(loop.index, count):
         match = next(formula.extend(bag, known), None)
         if match is None or not _made_outside(term, match) or match["bounds"].dims != (count + 1,):
@@ -276,7 +280,7 @@ def default_loop(editor: Editor, term: Term) -> Term | None:
         bags = Bags(*parts, match["bounds"])
         if match["padding"]:
             index = int(match["padding"].fill or 0)
-            if index < 0 or not is_natural(bags.table.dims[0] - index - 1):
+            if index < 0 or not is_natural(bags.table.stored.dims[0] - index - 1):
                 raise UnprovedError("the padding index may lie outside the table")
             return bags.emit(editor, kind, padding_idx=index)
         if kind == "sum" or bags.ends_with_indices:

@@ -39,6 +39,18 @@ def read_sizes_at_origin(editor: Editor, term: Term, measured: Term) -> Term | N
     return editor.reshape(editor.sizes(term.elements), term.dims)
 
 
+@rule("Sum before axes of size 1", op.ReduceSum(...))
+def sum_along_last_axis(editor: Editor, term: Term) -> Term | None:
+    """The runtime takes a slow loop unless the summed axis is the last. A count of a mask is so."""
+    data = term["data"]
+    if term.shape is None or len(axes := term.reduced_axes()) != 1 or axes[0] == data.rank - 1:
+        return None
+    if product(data.dims[axes[0] + 1 :]) != 1 or isinstance(data.dims[axes[0]], int):
+        return None
+    rows = editor.op("Squeeze", data, editor.constant(range(axes[0] + 1, data.rank)))
+    return editor.reshape(editor.op("ReduceSum", rows, editor.constant([-1]), keepdims=0), term.dims)
+
+
 def _take(editor: Editor, table: Term, positions: Term, axis: int) -> Term | None:
     """A quicker way than Gather to take `positions` along `axis`, if there is one."""
     found = positions.reshaped_from or positions

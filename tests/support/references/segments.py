@@ -191,3 +191,104 @@ def sort_segments(segment_ids, num_segments=None, indices=None, negative_ids="er
     order = np.argsort(ids, kind="stable")[np.sum(ids < 0) :]
     names = order if indices is None else indices[order]
     return [Expected(ids[order], np.dtype(np.int32)), Expected(names, np.dtype(np.int64))]
+
+
+POOLINGS = ["sum", "mean", "min", "max"]
+
+
+def padded_bag(table, indices, weights=None, reduction="sum", padding_idx=None):
+    require(table.ndim >= 1 and indices.ndim >= 1 and reduction in POOLINGS)
+    *axes, length = indices.shape
+    require((bags := math.prod(axes)) <= MAX_SEGMENTS)
+    if bags > 2**24:
+        raise TooBig
+    rows = _wrapped(indices, len(table))
+    messages = _messages(table[rows], indices.shape, None, weights)
+    ids = np.arange(indices.size) // max(length, 1)
+    if padding_idx is not None:
+        ids[rows.ravel() == _wrapped(np.array(padding_idx), len(table))] = -1
+    flat = _reduce(messages, ids, bags, reduction, table.dtype)
+    shape = (*axes, *table.shape[1:])
+    return Expected(flat.exact.reshape(shape), flat.dtype, flat.unit.reshape(shape))
+
+
+def _unpacked(octets, is_signed):
+    nibbles = np.stack([octets % 16, octets // 16], -1).astype(np.int64)
+    nibbles = nibbles.reshape(*octets.shape[:-1], 2 * octets.shape[-1])
+    return np.where(nibbles >= 8, nibbles - 16, nibbles) if is_signed else nibbles
+
+
+def dequantized(table, scales=None, zero_points=None, format="plain", block_size=0):
+    require(table.ndim == 2 and format in ("plain", "uint4", "int4", "fused8", "fused4"))
+    require(format == "plain" or table.dtype == np.uint8)
+    has_nibbles = format.endswith("4")
+    require(block_size >= 0 and not (has_nibbles and block_size % 2))
+    if max(table.shape) > 2**24:
+        raise Unspecified
+    if format.startswith("fused") or table.dtype == np.float16:
+        require(scales is None and zero_points is None and block_size == 0)
+        if format == "plain":
+            return widen(table)
+        require(table.shape[1] >= (size := 4 if has_nibbles else 8))
+        ending = widen(table[:, -size:].copy().view(np.float16 if has_nibbles else np.float32))
+        codes = _unpacked(table[:, :-size], False) if has_nibbles else table[:, :-size]
+        return codes * ending[:, :1] + ending[:, 1:]
+    codes = _unpacked(table, format == "int4") if has_nibbles else table.astype(np.int64)
+    rows, width = codes.shape
+    size = min(block_size or width, width) or 1
+    blocks = max(-(-width // size), 1)
+
+    def by_block(x):
+        if x.ndim < 2 and x.size == 1:
+            return np.full((rows, blocks), x.item())
+        require(x.shape == (rows, blocks) or (blocks == 1 and x.shape == (rows,)))
+        return x.reshape(rows, blocks)
+
+    if zero_points is not None and has_nibbles:
+        shapes = [(), (-(-rows * blocks // 2),), (rows, -(-blocks // 2))]
+        require(zero_points.shape in shapes)
+        points = _unpacked(np.atleast_1d(zero_points), format == "int4")
+        forms = [lambda: points[0], lambda: points[: rows * blocks].reshape(rows, blocks), lambda: points[:, :blocks]]
+        zero_points = forms[zero_points.ndim]()
+    zeros, factors = (
+        np.full((rows, blocks), default) if x is None else by_block(x)
+        for x, default in [(zero_points, 0), (scales, 1)]
+    )
+    own = np.arange(width) // size
+    return (codes - zeros[:, own]) * widen(factors)[:, own]
+
+
+def quantized_bag(
+    table,
+    indices,
+    offsets=None,
+    weights=None,
+    scales=None,
+    zero_points=None,
+    reduction="sum",
+    include_last_offset=0,
+    padding_idx=None,
+    **form,
+):
+    rows = dequantized(table, scales, zero_points, **form)
+    require(reduction in POOLINGS and (weights is None or weights.shape == indices.shape))
+    is_tame = np.all(abs(rows) < 1e30) and (weights is None or np.isfinite(weights).all())
+    if include_last_offset not in (0, 1) or not is_tame:
+        raise Unspecified
+    given = rows.astype(np.float32), indices
+    if offsets is None:
+        expected = padded_bag(*given, weights, reduction, padding_idx)
+    else:
+        expected = embedding_bag(*given, offsets, weights, reduction, include_last_offset, padding_idx)
+    # A product of a code and its factor may be rounded before the offset cancels it.
+    largest = abs(rows).max(initial=0) * (1 if weights is None else abs(weights).max(initial=0))
+    cancelled = form.get("format", "").startswith("fused") * 8 * largest * np.finfo(np.float32).eps
+    return Expected(expected.exact, expected.dtype, 4 * expected.unit + cancelled)
+
+
+def repeat_indices(counts):
+    require(counts.ndim == 1 and np.all(counts >= 0))
+    require((total := sum(counts.tolist())) <= 2**33)
+    if total > 2**24:
+        raise TooBig
+    return Expected(np.repeat(np.arange(len(counts)), counts), np.dtype(np.int64))
