@@ -10,7 +10,17 @@ from benchmarks import peers, report
 from benchmarks.harness import Result, Settings
 from benchmarks.worker import run_suite
 
-SUITES = ("zoo", "potentials", "recommenders", "models", "segments", "activations", "others", "startup")
+SUITES = (
+    "zoo",
+    "potentials",
+    "recommenders",
+    "tf_functions",
+    "models",
+    "segments",
+    "activations",
+    "others",
+    "startup",
+)
 
 
 def _arguments() -> argparse.Namespace:

@@ -1,5 +1,6 @@
 """The PyTorch models that the benchmarks export. Needs torch and PyG."""
 
+import inspect
 import logging
 import warnings
 from collections.abc import Mapping
@@ -107,11 +108,15 @@ def _export(
 ) -> onnx.ModelProto:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     warnings.simplefilter("ignore")
+    parameters = list(inspect.signature(module.forward).parameters.values())
+    sizes = sizes and sizes[: len(example)]
+    if sizes and parameters[-1].kind is inspect.Parameter.VAR_POSITIONAL:
+        sizes = [*sizes[: len(parameters) - 1], tuple(sizes[len(parameters) - 1 :])]
     program = exporter(
         module,
         tuple(map(torch.from_numpy, example.values())),
         input_names=list(example),
-        dynamic_shapes=sizes and tuple(sizes[: len(example)]),
+        dynamic_shapes=sizes and tuple(sizes),
         verbose=False,
     )
     return program.model_proto

@@ -91,7 +91,8 @@ class Dcn(nn.Module):
         size = TABLES * width + DENSE
         self.tables, self.deep = _tables(lambda: nn.Embedding(ROWS, width)), mlp(size, 256, 64, 1)
         self.crosses = nn.ModuleList(
-            nn.Sequential(nn.Linear(size, rank, bias=False), nn.Linear(rank, size)) for _ in range(3)
+            nn.Sequential(nn.Linear(size, rank, bias=False), nn.Linear(rank, size))
+            for _ in range(3)
         )
 
     def forward(self, dense: Tensor, ids: Tensor) -> Tensor:
@@ -139,10 +140,14 @@ class TwoTower(nn.Module):
     def forward(self, history: Tensor, item: Tensor) -> Tensor:
         mask = (history != 0).unsqueeze(-1).float()
         user = self.user((self.items(history) * mask).sum(1) / mask.sum(1).clamp(min=1))
-        return (functional.normalize(user) * functional.normalize(self.item(self.items(item)))).sum(-1)
+        return (functional.normalize(user) * functional.normalize(self.item(self.items(item)))).sum(
+            -1
+        )
 
     def sample(self, batch: int) -> Inputs:
-        return padded(batch, 7 if batch == 3 else 100, self.ROWS), torch.randint(1, self.ROWS, (batch,))
+        return padded(batch, 7 if batch == 3 else 100, self.ROWS), torch.randint(
+            1, self.ROWS, (batch,)
+        )
 
 
 class Din(TwoTower):

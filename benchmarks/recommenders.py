@@ -43,11 +43,16 @@ def _quantized_bag(settings: Settings, bits: int, rows: int, width: int) -> Cont
 
     torch.manual_seed(0)
     bag = torch.nn.EmbeddingBag(rows, width, mode="sum")
-    schemes = {8: quantization.float_qparams_weight_only_qconfig, 4: quantization.float_qparams_weight_only_qconfig_4bit}
+    schemes = {
+        8: quantization.float_qparams_weight_only_qconfig,
+        4: quantization.float_qparams_weight_only_qconfig_4bit,
+    }
     bag.qconfig = schemes[bits]  # type: ignore[assignment]
     module = torch.ao.nn.quantized.EmbeddingBag.from_float(bag)  # type: ignore[no-untyped-call]
     timed = jagged(BATCH, 32, rows)
-    model = networks.export_workload(Workload(module, jagged(3, 4, rows), timed), ort_ext.torch.export)
+    model = networks.export_workload(
+        Workload(module, jagged(3, 4, rows), timed), ort_ext.torch.export
+    )
     feeds = {value.name: x.numpy() for value, x in zip(model.graph.input, timed, strict=True)}
     peers = {"torch (FBGEMM)": lambda: models.eager(module, *timed)}
     return Contest(models.optimized(model, feeds, settings), peers, goal=1, budget=0.1)

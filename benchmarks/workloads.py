@@ -20,5 +20,3 @@ class Workload:
 def mlp(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
     steps = [(nn.Linear(*pair), activation()) for pair in itertools.pairwise(widths)]
     return nn.Sequential(*itertools.chain(*steps))[:-1]
-
-

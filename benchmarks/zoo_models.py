@@ -3,7 +3,6 @@
 Each builder gives a `Workload`. Nothing here is written with ort-ext in mind.
 """
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Sequence

@@ -28,7 +28,12 @@ __all__ = [
 ]
 
 # Loaded on first use, so that a server that only calls `register` starts quickly.
-_MODULE_OF = {"create_session": "session", "make_model": "model", "optimize": "rewrite", "quantize_tables": "rewrite"}
+_MODULE_OF = {
+    "create_session": "session",
+    "make_model": "model",
+    "optimize": "rewrite",
+    "quantize_tables": "rewrite",
+}
 
 
 def __dir__() -> list[str]:

@@ -15,7 +15,9 @@ void repeat_indices(Context& context) {
   for (int64_t i = 0, at = 0; i < size; ++i) {
     const int64_t count = std::clamp<int64_t>(counts[i], 0, total - at);
     // A fixed number of stores needs no branch on the count. Later indices overwrite the excess.
-    if (count <= kAtOnce && at + kAtOnce <= total) {
+    if (total <= size && count <= V::kLanes && at + V::kLanes <= total) {
+      store(V(i), out + at);
+    } else if (count <= kAtOnce && at + kAtOnce <= total) {
       for (int k = 0; k < kAtOnce; k += V::kLanes) store(V(i), out + at + k);
     } else {
       fill(out + at, count, i);

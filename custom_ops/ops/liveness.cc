@@ -28,8 +28,7 @@ void mark_parts_own(Schedule& schedule) {
     if (i->result >= 0 && i->kind != Kind::kReduce && !std::ranges::count(readers[i->result], -1))
       i->only_for = readers[i->result];
     for_each_operand(schedule, *i, [&](int operand, int part) {
-      const bool is_passed_on = part < 0 && !i->only_for.empty() &&
-                                i->kind == Kind::kElementwise &&
+      const bool is_passed_on = part < 0 && !i->only_for.empty() && i->kind == Kind::kElementwise &&
                                 schedule.parts[i->only_for[0]].minus_ids >= 0;
       if (is_passed_on) {
         readers[operand].insert(readers[operand].end(), i->only_for.begin(), i->only_for.end());
@@ -45,8 +44,9 @@ void give_room(Schedule& schedule) {
   std::vector<TileValue>& values = schedule.values;
   std::vector<const Instruction*> last_reader(values.size());
   for (const Instruction& instruction : schedule.instructions) {
-    for_each_operand(schedule, instruction,
-                     [&](int operand, int) { last_reader[owner_of(schedule, operand)] = &instruction; });
+    for_each_operand(schedule, instruction, [&](int operand, int) {
+      last_reader[owner_of(schedule, operand)] = &instruction;
+    });
   }
   std::map<int64_t, std::vector<int64_t>> free;
   for (const Instruction& instruction : schedule.instructions) {

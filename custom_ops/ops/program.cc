@@ -94,15 +94,16 @@ std::string quoted(std::string_view text) {
 char letter_of(StepKind kind) {
   if (kind == kMatrix || kind == kTransposedMatrix) return 'm';
   if (kind == kGroup || kind == kUnsignedGroup) return 'g';
-  return kind == kTable    ? 't'
-         : kind == kIds || kind == kColumn ? 'i' : kind == kIdRows ? 'r'
-         : kind == kCount  ? 'c'
-         : kind == kVector ? 'u'
-                           : 'v';
+  return kind == kTable                    ? 't'
+         : kind == kIds || kind == kColumn ? 'i'
+         : kind == kIdRows                 ? 'r'
+         : kind == kCount                  ? 'c'
+         : kind == kVector                 ? 'u'
+                                           : 'v';
 }
 
 std::string_view meaning_of(char letter) {
-  constexpr std::string_view kMeanings[] = {"a value",  "a table",  "ids",    "a count",
+  constexpr std::string_view kMeanings[] = {"a value",  "a table",  "ids",     "a count",
                                             "a matrix", "a vector", "a group", "rows of ids"};
   return kMeanings[std::string_view("vticmugr").find(letter)];
 }

@@ -59,8 +59,8 @@ enum class StepKind {
 struct StepInfo {
   std::string_view name;
   StepKind kind;
-  // A letter for each: a value, or a table, ids, rows of ids ('r'), count, matrix, vector ('u') or group. A last '+'
-  // allows more values.
+  // A letter for each: a value, or a table, ids, rows of ids ('r'), count, matrix, vector ('u') or
+  // group. A last '+' allows more values.
   std::string_view operands;
   std::vector<std::string_view> numbers = {};  // The names of those that follow the operands.
   int formula = -1;                            // An element-wise step's place in math/steps.inl.

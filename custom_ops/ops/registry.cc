@@ -20,9 +20,9 @@ const std::vector<Schema>& schemas() {
     for (auto family : {segment_schemas, activation_schemas, sparsemax_schemas}) {
       for (Schema& schema : family()) all.push_back(std::move(schema));
     }
-    all.insert(all.end(),
-               {repeat_indices_schema(), row_program_schema(), bias_add_schema(), pairwise_dot_schema(), in_top_k_schema(),
-                quantized_add_schema(), dense_update_schema(), group_by_window_schema()});
+    all.insert(all.end(), {repeat_indices_schema(), row_program_schema(), bias_add_schema(),
+                           pairwise_dot_schema(), in_top_k_schema(), quantized_add_schema(),
+                           dense_update_schema(), group_by_window_schema()});
     return all;
   }();
   return all;

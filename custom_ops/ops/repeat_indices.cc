@@ -5,13 +5,15 @@ namespace ort_ext {
 Schema repeat_indices_schema() {
   return {
       .name = "RepeatIndices",
-      .doc = "Lists each index i of the vector counts[i] times, in order. That turns the lengths of "
-             "ragged rows into segment ids.",
+      .doc =
+          "Lists each index i of the vector counts[i] times, in order. That turns the lengths of "
+          "ragged rows into segment ids.",
       .types = IndexTypes::codes(),
       .inputs = {{"counts"}},
       .outputs = {{"indices", DType::kInt64}},
-      .infer_shapes = [](std::span<const StaticInput>,
-                         const Attributes&) -> StaticShapes { return {Shape{kUnknownSize}}; },
+      .infer_shapes = [](std::span<const StaticInput>, const Attributes&) -> StaticShapes {
+        return {Shape{kUnknownSize}};
+      },
   };
 }
 

@@ -30,7 +30,8 @@ struct IdColumn {
   int64_t count = 0, stride = 1;
 
   IdColumn() = default;
-  IdColumn(const Statement& statement, const Tensor& tensor) : ids(tensor.indices()), count(tensor.size()) {
+  IdColumn(const Statement& statement, const Tensor& tensor)
+      : ids(tensor.indices()), count(tensor.size()) {
     if (statement.kind() != StepKind::kColumn) return;
     stride = statement.depth, count /= stride;
     if (count > 0) ids.data = ids.address_of(static_cast<int64_t>(statement.numbers[0]));

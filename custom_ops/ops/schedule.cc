@@ -47,6 +47,8 @@ class Scheduler {
 
  private:
   static constexpr int kDeepest = 32;
+  // A layer reads its parts again for each few columns. More lie on too many pages for the TLB.
+  static constexpr size_t kMostParts = 12;
 
   const Statement& at(int index) const { return program_.statements[index]; }
   bool is(int index, std::string_view step) const { return at(index).step->name == step; }
@@ -138,7 +140,8 @@ class Scheduler {
   }
 
   bool can_merge(int index) const {
-    return is_inner(index, at(index).step->name) && !ends_a_layer(index) && scaled_layer_in(index) < 0;
+    return is_inner(index, at(index).step->name) && !ends_a_layer(index) &&
+           scaled_layer_in(index) < 0;
   }
 
   int products(int index, Products products) {
@@ -217,8 +220,7 @@ class Scheduler {
   int elementwise(int index) {
     const Statement& s = at(index);
     const int first = s.operands[0];
-    const bool adds_first =
-        s.step->can_follow_add && is(first, "Add") && can_merge(first);
+    const bool adds_first = s.step->can_follow_add && is(first, "Add") && can_merge(first);
     const auto [values, repeat] = operands_of(adds_first ? first : index, lanes_);
     return emit({.kind = Kind::kElementwise,
                  .statement = index,
@@ -257,7 +259,8 @@ class Scheduler {
                               (at(other).width == s.width || at(other).width == 1);
       if (!is_at_hand || at(layer).width != s.width || s.width < lanes_) continue;
       if (is(index, "Mul") && is_inner_layer(layer, s.width)) return side;
-      if (is_inner(layer, at(layer).step->name) && !ends_a_layer(layer) && is_scaled_[layer]) return side;
+      if (is_inner(layer, at(layer).step->name) && !ends_a_layer(layer) && is_scaled_[layer])
+        return side;
     }
     return -1;
   }
@@ -311,7 +314,8 @@ class Scheduler {
 
   void add_products(int input, int matrix, Instruction& layer) {
     int64_t first_row = 0;
-    for (const int piece : is(input, "concat") ? at(input).operands : std::vector{input}) {
+    const bool is_split = is(input, "concat") && at(input).operands.size() <= kMostParts;
+    for (const int piece : is_split ? at(input).operands : std::vector{input}) {
       const DensePart part =
           part_for(piece, {matrix, std::exchange(first_row, first_row + at(piece).width)});
       const auto is_same = [&](int other) { return schedule_.parts[other].value == part.value; };

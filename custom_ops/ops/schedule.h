@@ -59,7 +59,7 @@ struct Instruction {
   int formula = -1;
   bool adds_first = false;  // Whether the formula takes the sum of the two operands.
   std::vector<int> parts = {};
-  int products = -1;    // Its factors are constants, or name a place among the operands.
+  int products = -1;  // Its factors are constants, or name a place among the operands.
   std::vector<bool> multiplies = {};  // For a dense layer's operands, up to the last that does.
   // Whether products, or the operand of a reduction, have one row for each run of a segment.
   bool by_run = false;

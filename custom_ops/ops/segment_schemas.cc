@@ -35,11 +35,14 @@ StaticShapes padded_bag_shape(std::span<const StaticInput> inputs, const Attribu
   return {shape};
 }
 
-StaticShapes quantized_bag_shape(std::span<const StaticInput> inputs, const Attributes& attributes) {
+StaticShapes quantized_bag_shape(std::span<const StaticInput> inputs,
+                                 const Attributes& attributes) {
   StaticInput decoded[] = {inputs[0], inputs[1], inputs[2]};
   const bool is_matrix = inputs[0].shape && inputs[0].shape->size() == 2;
-  decoded[0].shape = {kUnknownSize, is_matrix ? decoded_width(inputs[0].shape->back(), attributes) : kUnknownSize};
-  return (inputs[2].present ? embedding_bag_shape : padded_bag_shape)(std::span(decoded), attributes);
+  decoded[0].shape = {
+      kUnknownSize, is_matrix ? decoded_width(inputs[0].shape->back(), attributes) : kUnknownSize};
+  return (inputs[2].present ? embedding_bag_shape : padded_bag_shape)(std::span(decoded),
+                                                                      attributes);
 }
 
 StaticShapes sort_segments_shapes(std::span<const StaticInput> inputs,
@@ -64,7 +67,9 @@ std::vector<Schema> segment_schemas() {
   Attribute scatter_reduction = reduction;
   scatter_reduction.choices.pop_back();
   const Attribute pooling = choice_attribute("reduction", {"sum", "mean", "min", "max"});
-  const auto check_last_offset = [](const Attributes& attributes) { attributes.flag("include_last_offset"); };
+  const auto check_last_offset = [](const Attributes& attributes) {
+    attributes.flag("include_last_offset");
+  };
 
   return {
       {
@@ -107,7 +112,8 @@ std::vector<Schema> segment_schemas() {
       },
       {
           .name = "PaddedBag",
-          .doc = "Reduces the rows of table that the last axis of indices names. A weight of 0 masks padding in a sum.",
+          .doc = "Reduces the rows of table that the last axis of indices names. A weight of 0 "
+                 "masks padding in a sum.",
           .types = FloatTypes::codes(),
           .inputs = {{"table"}, {"indices", IndexTypes::codes()}, weights},
           .outputs = {{"out"}},
@@ -116,7 +122,8 @@ std::vector<Schema> segment_schemas() {
       },
       {
           .name = "QuantizedBag",
-          .doc = "EmbeddingBag, or PaddedBag if there are no offsets, on a table of 4-bit, 8-bit or float16 rows. The output is float32.",
+          .doc = "EmbeddingBag, or PaddedBag if there are no offsets, on a table of 4-bit, 8-bit "
+                 "or float16 rows. The output is float32.",
           .types = {DType::kUint8, DType::kInt8, DType::kFloat16},
           .inputs = {{"table"},
                      {"indices", IndexTypes::codes()},
@@ -125,7 +132,8 @@ std::vector<Schema> segment_schemas() {
                      {.name = "scales", .types = {DType::kFloat32}, .optional = true},
                      {.name = "zero_points", .optional = true}},
           .outputs = {{"out", DType::kFloat32}},
-          .attributes = {pooling, int_attribute("include_last_offset", int64_t{0}), int_attribute("padding_idx"),
+          .attributes = {pooling, int_attribute("include_last_offset", int64_t{0}),
+                         int_attribute("padding_idx"),
                          choice_attribute("format", {"plain", "uint4", "int4", "fused8", "fused4"}),
                          int_attribute("block_size", int64_t{0})},
           .infer_shapes = quantized_bag_shape,

@@ -230,13 +230,16 @@ SegmentPlan plan_padded_bag(const Context& context) {
 }
 
 SegmentPlan plan_quantized_bag(const Context& context) {
-  const Tensor &indices = context.input(1), &offsets = context.input(2), &weights = context.input(3);
+  const Tensor &indices = context.input(1), &offsets = context.input(2),
+               &weights = context.input(3);
   Tensor table = context.input(0);
   int64_t width = 0;
-  const Codes codes = plan_codes(table, context.input(4), context.input(5), context.attributes(), width);
+  const Codes codes =
+      plan_codes(table, context.input(4), context.input(5), context.attributes(), width);
   table.type = DType::kFloat32, table.shape[1] = width;
   if (weights) require_same_shape(weights, indices);
-  SegmentPlan plan = offsets ? plan_messages(table, indices, indices, weights) : plan_padded(table, indices, weights);
+  SegmentPlan plan = offsets ? plan_messages(table, indices, indices, weights)
+                             : plan_padded(table, indices, weights);
   if (offsets) plan_offsets(context, offsets, plan);
   plan_padding(context, plan);
   plan.messages.codes = codes;

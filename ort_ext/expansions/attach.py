@@ -5,6 +5,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,7 @@ def attach_functions(model: ir.Model, *, is_for_any_provider: bool = False) -> l
     if not _our_nodes(model):
         return []
     _import_domain(model)
+    _free_reserved_names(model.graph)
     _resolve_types(model)
     if (opset := standard_opset(model)) is None:
         opset = model.opset_imports[""] = LOWEST_OPSET
@@ -154,6 +156,17 @@ def _import_domain(model: ir.Model) -> None:
             function.opset_imports.setdefault(DOMAIN, OPSET)
 
 
+def _free_reserved_names(graph: ir.Graph) -> None:
+    """The runtime fails if it inlines a body under names that an earlier inlining has left."""
+    values = [*graph.inputs, *graph.initializers.values(), *(x for n in graph for x in n.outputs)]
+    names = {value.name for value in values}
+    free = (name for serial in itertools.count() if (name := f"inlined_{serial}") not in names)
+    for value in values:
+        is_public = value.is_graph_input() or value.is_graph_output()
+        if (value.name or "").startswith("_inlfunc_") and not is_public:
+            value.name = next(free)
+
+
 def _is_generic(node: ir.Node) -> bool:
     untyped = any(value is not None and _dtype(value) == UNKNOWN for value in node.inputs)
     return untyped or any(attribute.is_ref() for attribute in node.attributes.values())
@@ -240,7 +253,9 @@ def _build(signature: Signature, opset: int, **abilities: bool) -> tuple[ir.Func
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
     for node in graph.all_nodes():
         node.name = None
-    return _function(schema, signature.overload, graph), body.needed_opset
+    return _function(
+        schema, signature.overload, graph, dict(signature.attributes)
+    ), body.needed_opset
 
 
 def _tripwire(op_type: str, forms: list[ir.Function], opset: int) -> ir.Function:
@@ -251,18 +266,18 @@ def _tripwire(op_type: str, forms: list[ir.Function], opset: int) -> ir.Function
     """
     schema, body = SCHEMAS[op_type], Body(opset)
     formals = _formals(schema, max(len(form.inputs) for form in forms))
-    impossible = body.constant([-2], ir.DataType.INT64).value
+    impossible = body.constant([-2, -2], ir.DataType.INT64).value
     outputs = [
         body.tape.op("Reshape", [formals[0], impossible], name=f"{TRIPWIRE} ({position})")
         for position in range(max(len(form.outputs) for form in forms))
     ]
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})
-    return _function(schema, "", graph)
+    return _function(schema, "", graph, (attribute.name for attribute in schema.attributes))
 
 
-def _function(schema: Schema, overload: str, graph: ir.Graph) -> ir.Function:
+def _function(schema: Schema, overload: str, graph: ir.Graph, names: Iterable[str]) -> ir.Function:
     formals = schema.outputs_for(len(graph.outputs))
     for position, (output, formal) in enumerate(zip(graph.outputs, formals, strict=True)):
         output.name = formal.name + f"_{position}" * formal.variadic
-    attributes = [ir.Attr(a.name, ir.AttributeType.UNDEFINED, None) for a in schema.attributes]
+    attributes = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in names]
     return ir.Function(DOMAIN, schema.name, overload, graph=graph, attributes=attributes)

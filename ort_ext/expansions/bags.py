@@ -47,11 +47,18 @@ def _by_loop(read: Read, indices: Expr, weights: Expr | None, bounds: Expr, redu
 
     def reduce_bag(bag: Expr) -> tuple[Expr, ...]:
         start, end = op("Gather", starts, bag), op("Gather", ends, bag)
-        return _pool(read(indices.slice(start, end), weights and weights.slice(start, end)), [0], reduction)
+        return _pool(
+            read(indices.slice(start, end), weights and weights.slice(start, end)), [0], reduction
+        )
 
-    bags, row_shape = starts.shape.slice([0], [1]), read(indices.slice([0], [0]), None).shape.slice([1])
+    bags, row_shape = (
+        starts.shape.slice([0], [1]),
+        read(indices.slice([0], [0]), None).shape.slice([1]),
+    )
     pooled = tuple(x.reshape(bags, row_shape) for x in stack_of(bags.reshape([]), reduce_bag))
-    return _finish(pooled, (ends - starts).reshape(bags, full(row_shape.shape, 1, INT64)), reduction)
+    return _finish(
+        pooled, (ends - starts).reshape(bags, full(row_shape.shape, 1, INT64)), reduction
+    )
 
 
 def _by_offsets(
@@ -67,7 +74,9 @@ def _by_offsets(
     """The result is in the type that `read` gives."""
     indices, offsets = indices.cast(INT64), offsets.cast(INT64)
     limits = concat(offsets, indices.shape)
-    is_bad = concat(offsets.slice([0], [1]) > 0, limits.slice([1]) < limits.slice([0], [-1]), offsets < 0)
+    is_bad = concat(
+        offsets.slice([0], [1]) > 0, limits.slice([1]) < limits.slice([0], [-1]), offsets < 0
+    )
     bounds = checked(offsets if include_last_offset else limits, is_bad)
     if weights is not None:  # One weight may stand for all.
         own = concat(weights.shape, [1]).slice([1], [-1])
@@ -109,12 +118,14 @@ def embedding_bag(
 
 def _along_last_axis(messages: Expr, indices: Expr, reduction: str) -> Expr:
     pooled = _pool(messages, indices.shape.shape - 1, reduction)
-    return _finish(pooled, indices.shape.slice([-1]), reduction)
+    return _finish(pooled, indices.shape.slice([-1]).reshape([]), reduction)
 
 
 @expansion("PaddedBag")
 def padded_bag(table: Expr, indices: Expr, weights: Expr | None, *, reduction: str) -> Expr:
-    return _along_last_axis(make_messages(table, indices, weights), indices, reduction).cast(table.dtype)
+    return _along_last_axis(make_messages(table, indices, weights), indices, reduction).cast(
+        table.dtype
+    )
 
 
 def _quotient(x: Expr, divisor: int) -> Expr:
@@ -148,7 +159,12 @@ def _as_floats(octets: Expr, dtype: ir.DataType) -> Expr:
 
 
 def _decoded(
-    table: Expr, indices: Expr, scales: Expr | None, zero_points: Expr | None, format: str, block_size: int
+    table: Expr,
+    indices: Expr,
+    scales: Expr | None,
+    zero_points: Expr | None,
+    format: str,
+    block_size: int,
 ) -> Expr:
     """The rows that a vector of indices names."""
     codes = op("Gather", table, indices)
@@ -172,7 +188,11 @@ def _decoded(
     def for_each_column(x: Expr) -> Expr:
         if not block_size:
             return x
-        spread = op("Expand", op("Unsqueeze", x, [2]), concat([1, 1], where(width < block_size, width, block_size)))
+        spread = op(
+            "Expand",
+            op("Unsqueeze", x, [2]),
+            concat([1, 1], where(width < block_size, width, block_size)),
+        )
         return op("Slice", op("Flatten", spread), [0], width, [1])
 
     if scales is not None and format == "plain" and not block_size:

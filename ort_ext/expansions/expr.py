@@ -170,7 +170,9 @@ def stack_of(count: Expr, step: Callable[[Expr], Sequence[Expr]]) -> list[Expr]:
         result.value.dtype = result.dtype
     results[0].value.type, results[0].value.shape = goes_on.type, goes_on.shape
     graph = ir.Graph([counter, goes_on], [x.value for x in results], nodes=inner.nodes, name="step")
-    stacks = outer.op_multi_out("Loop", [count.value, always.value], {"body": graph}, num_outputs=len(results) - 1)
+    stacks = outer.op_multi_out(
+        "Loop", [count.value, always.value], {"body": graph}, num_outputs=len(results) - 1
+    )
     return [Expr(body, stack, x.dtype) for stack, x in zip(stacks, results[1:], strict=True)]
 
 

@@ -19,7 +19,8 @@ class Port:
     """An input or an output of a listed node.
 
     A tool may fold a constant into one of another name. So a short one of integers is listed with
-    its `content`, and any other with a `digest` by which it can be found.
+    its `content`, and any other with a `digest` by which it can be found. A tool may also merge
+    Shape nodes, so a size is listed with what it `measures`: a name, and that node's attributes.
     """
 
     name: str
@@ -27,6 +28,7 @@ class Port:
     shape: list[int] | None = None
     content: list[int] | None = None
     digest: int | None = None
+    measures: tuple[str, dict[str, int]] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +47,9 @@ def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
 def elements_of(tensor: ir.TensorProtocol) -> np.typing.NDArray[Any]:
     """Maps an external tensor. Its own numpy() would keep a file open for each."""
     if isinstance(tensor, ir.ExternalTensor) and tensor.size:
-        return np.memmap(tensor.path, tensor.dtype.numpy(), "r", tensor.offset or 0, tensor.shape.numpy())
+        return np.memmap(
+            tensor.path, tensor.dtype.numpy(), "r", tensor.offset or 0, tensor.shape.numpy()
+        )
     return tensor.numpy()
 
 
@@ -54,10 +58,22 @@ def digest_of(array: np.typing.NDArray[Any]) -> int:
     return zlib.crc32(array.flat[:: max(array.size // _SAMPLED, 1) | 1].tobytes())
 
 
+def _attributes(node: ir.Node) -> dict[str, Any]:
+    return {name: attribute.value for name, attribute in node.attributes.items()}
+
+
 def _port(value: ir.Value | None) -> Port:
-    if value is None or (tensor := constant_of(value)) is None:
-        return Port("") if value is None else Port(value.name or "", int(value.dtype or 0))
-    port, array = Port(value.name or "", int(tensor.dtype), list(tensor.shape.numpy())), elements_of(tensor)
+    if value is None:
+        return Port("")
+    if (tensor := constant_of(value)) is None:
+        port, node = Port(value.name or "", int(value.dtype or 0)), value.producer()
+        if node is None or node.op_type != "Shape" or node.inputs[0] is None:
+            return port
+        return dataclasses.replace(port, measures=(node.inputs[0].name or "", _attributes(node)))
+    port, array = (
+        Port(value.name or "", int(tensor.dtype), list(tensor.shape.numpy())),
+        elements_of(tensor),
+    )
     if array.dtype.kind == "i" and array.size <= _MOST_SPELT_OUT:
         return dataclasses.replace(port, content=array.ravel().tolist())
     return dataclasses.replace(port, digest=digest_of(array))
@@ -70,7 +86,7 @@ def record(model: ir.Model, nodes: list[ir.Node]) -> None:
     entries = [
         Entry(
             node.op_type,
-            {name: attribute.value for name, attribute in node.attributes.items()},
+            _attributes(node),
             list(map(_port, node.inputs)),
             list(map(_port, node.outputs)),
         )
@@ -85,7 +101,10 @@ def read(model: ir.Model) -> list[Entry]:
     """A damaged list counts as none, since the model means the same without it."""
     try:
         return [
-            Entry(**entry | {side: [Port(**port) for port in entry[side]] for side in ("inputs", "outputs")})
+            Entry(
+                **entry
+                | {side: [Port(**port) for port in entry[side]] for side in ("inputs", "outputs")}
+            )
             for entry in json.loads(model.metadata_props.get(KEY, "[]"))
         ]
     except (ValueError, TypeError, KeyError, RecursionError):

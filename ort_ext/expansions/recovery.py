@@ -44,7 +44,9 @@ def _reads(node: ir.Node) -> Iterator[ir.Value]:
         yield from (x for x in each.inputs if x is not None and x.graph is node.graph)
 
 
-def _between(inputs: set[ir.Value], outputs: list[ir.Value]) -> tuple[list[ir.Node], list[ir.Value]]:
+def _between(
+    inputs: set[ir.Value], outputs: list[ir.Value]
+) -> tuple[list[ir.Node], list[ir.Value]]:
     """The nodes that make `outputs` from `inputs`, and the constants that they read besides."""
     nodes: dict[ir.Node, None] = {}
     constants: dict[ir.Value, None] = {}
@@ -73,7 +75,9 @@ def _unfolded(port: Port, constants: list[ir.Value]) -> ir.Value:
     found = [x.reshape(shape) for x in found]
     require(bool(found) and all(np.array_equal(x, found[0]) for x in found[1:]), "it is lost")
     tensor = ir.tensor(np.asarray(found[0], order="C"), name=port.name)
-    return ir.Value(name=port.name, const_value=tensor, type=ir.TensorType(dtype), shape=tensor.shape)
+    return ir.Value(
+        name=port.name, const_value=tensor, type=ir.TensorType(dtype), shape=tensor.shape
+    )
 
 
 def _recover(model: ir.Model, entry: Entry, values: dict[str | None, ir.Value]) -> None:
@@ -82,16 +86,21 @@ def _recover(model: ir.Model, entry: Entry, values: dict[str | None, ir.Value]) 
     present = {name: x for name, x in present.items() if x.graph is graph}
     old = [present[port.name] for port in entry.outputs if port.name in present]
     require(bool(old) and all(manifest.constant_of(x) is None for x in old), "it is gone")
-    nodes, constants = _between({present[x.name] for x in entry.inputs if x.name in present}, old)
+    measured = {x.name: x.measures for x in entry.inputs if x.measures and x.name not in present}
+    require(all(name in values for name, _ in measured.values()), "a size is lost")
+    given = {present[x.name] for x in entry.inputs if x.name in present}
+    nodes, constants = _between(given | {values[name] for name, _ in measured.values()}, old)
+    present |= {name: ir.Value(name=name) for name in measured}
     inputs = [
         None if not port.name else present.get(port.name) or _unfolded(port, constants)
         for port in entry.inputs
     ]
     outputs = [ir.Value(name=port.name) for port in entry.outputs]
     for port, value in zip(entry.inputs + entry.outputs, inputs + outputs, strict=True):
-        given = present.get(port.name) or value
-        if value is not None and given is not None:
-            require(given.dtype in (None, port.dtype), "its type has changed")
+        if value is not None:
+            require(
+                present.get(port.name, value).dtype in (None, port.dtype), "its type has changed"
+            )
             value.dtype = ir.DataType(port.dtype)
     # With stand-ins for inputs, the node is not yet a reader of the graph's values.
     stand_ins = [x and ir.Value(type=x.type) for x in inputs]
@@ -99,6 +108,9 @@ def _recover(model: ir.Model, entry: Entry, values: dict[str | None, ir.Value]) 
     allowed = operators_in_body(new, model) | _SIMPLIFIED
     require(bool(nodes) and all(node.op_type in allowed for node in nodes), "it was changed")
 
+    for name, (source, attributes) in measured.items():
+        graph.append(ir.node("Shape", [values[source]], attributes, outputs=[present[name]]))
+        values[name] = present[name]
     for at, value in enumerate(inputs):
         if value is not None and value.name not in present:
             graph.register_initializer(value)

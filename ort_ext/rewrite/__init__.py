@@ -65,6 +65,10 @@ def quantize_tables(
 
     The model may be optimized already. A warning names the tables that had to stay as they are.
     """
+    if bits not in (4, 8, 16):
+        raise ValueError(f"bits is {bits!r}, but must be 4, 8 or 16")
+    if target == "standard":
+        raise ValueError('quantized tables need our operators, so target must be "cpu" or "cuda"')
     result, report = _rewritten(model, Optimizer(target, mend, bits))
     report.warn_of_faults()
     if report.unquantized:

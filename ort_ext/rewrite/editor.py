@@ -111,7 +111,9 @@ class Editor:
         tensor: ir.TensorProtocol
         if isinstance(old, ir.ExternalTensor):
             place = old.location, old.offset, old.length, ir.DataType.UINT8
-            tensor = ir.ExternalTensor(*place, shape=ir.Shape(shape), name="", base_dir=old.base_dir)
+            tensor = ir.ExternalTensor(
+                *place, shape=ir.Shape(shape), name="", base_dir=old.base_dir
+            )
         else:
             tensor = ir.tensor(np.frombuffer(old.tobytes(), np.uint8).reshape(shape))
         return self._bytes_of.setdefault(term, self.initializer(tensor, term, "bytes"))

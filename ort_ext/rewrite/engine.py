@@ -17,6 +17,7 @@ from ort_ext.expansions.opset import all_nodes
 from ort_ext.expansions.recovery import recover_nodes
 from ort_ext.rewrite import passes
 from ort_ext.rewrite.analysis.assumptions import Assumptions
+from ort_ext.rewrite.analysis.signatures import RUNTIME_DOMAIN
 from ort_ext.rewrite.conversion import to_ir, to_proto, unsupported_part
 from ort_ext.rewrite.declarations import Declarations
 from ort_ext.rewrite.files import Loaded, refuse_misspelt_attributes
@@ -24,6 +25,7 @@ from ort_ext.rewrite.normalize import UnreadableError, can_inline, normalized
 from ort_ext.rewrite.outline import Outline
 from ort_ext.rewrite.passes import Mend
 from ort_ext.rewrite.report import Finding, Report
+from ort_ext.rewrite.rules.quantizing import quantizing_rule
 from ort_ext.rewrite.rules.scatters import scatter_nd
 from ort_ext.rewrite.rules.sorting import sorting_rule
 from ort_ext.rewrite.sweep import Pass, Sweep
@@ -46,14 +48,18 @@ class Optimizer:
     """
 
     def __init__(self, target: TargetName, mend: Mend, table_bits: int | None = None) -> None:
-        self._quantizing = None if table_bits is None else passes.quantizing(table_bits)
+        self._table_bits = table_bits
         self._target, self._mending = find_target(target), passes.mending(mend)
         self._first = passes.RECOGNIZE if self._target.runs_our_operators else passes.FIND_FAULTS
         self.replaced: Collection[str] = ()
 
     def may_apply(self, outline: Outline) -> bool:
         """False if the outline shows that there is nothing to replace or to report."""
-        return outline.had_our_nodes or self._mending.may_apply(outline) or self._first.may_apply(outline)
+        return (
+            outline.had_our_nodes
+            or self._mending.may_apply(outline)
+            or self._first.may_apply(outline)
+        )
 
     def unread(self, reason: object, outline: Outline | None) -> Report:
         """The report on a model that the rules cannot read."""
@@ -101,7 +107,9 @@ class Optimizer:
                     _adopt(model, normal)
             report.replaced.update([_RECOVERED] * recovered)
             if had_ours or report.has_changes:
-                report.notes += attach_functions(model, is_for_any_provider=not self._target.runs_our_operators)
+                report.notes += attach_functions(
+                    model, is_for_any_provider=not self._target.runs_our_operators
+                )
         if not self._target.runs_our_operators and (had_ours or report.has_changes):
             before = _count_operators(model).total()
             _inline_bodies(model)
@@ -117,7 +125,7 @@ class Optimizer:
 
     def _run_passes(self, model: ir.Model, outline: Outline | None, *, was_raised: bool) -> Report:
         report, assumptions = Report(), Assumptions(self.replaced)
-        if self._quantizing or (self._target.runs_our_operators and not self._target.runs_programs):
+        if self._table_bits or (self._target.runs_our_operators and not self._target.runs_programs):
             report.replaced.update([_UNFUSED] * expand_programs(model))
 
         def sweep(current: Pass) -> Sweep:
@@ -140,6 +148,8 @@ class Optimizer:
 
         if was_raised and any(n.op_type.endswith("max") for n in model.graph.all_nodes()):
             sweep(passes.NORMALIZE)
+        if any(node.domain == RUNTIME_DOMAIN for node in model.graph.all_nodes()):
+            sweep(passes.UNFUSE)
         if outline is None or self._mending.may_apply(outline):
             done = sweep(self._mending)
             missed = done.left + done.applied * self._mending.is_dry
@@ -148,10 +158,12 @@ class Optimizer:
         goes_on, is_fused = True, False
         while goes_on and not is_fused:
             last, goes_on = improve(self._first)
-            is_fused = last.is_invited or not passes.WORTH_FUSING.isdisjoint(_count_operators(model))
-        if self._quantizing:
-            settle(passes.TIDY)
-            is_fused |= improve(self._quantizing)[1]
+            is_fused = last.is_invited or not passes.WORTH_FUSING.isdisjoint(
+                _count_operators(model)
+            )
+        if self._table_bits:
+            quantize = quantizing_rule(settle(passes.TIDY).terms, self._table_bits)
+            is_fused |= improve(passes.quantizing(quantize))[1]
             report.unquantized = report.left
         is_fused &= self._target.runs_our_operators
         if is_fused:

@@ -23,14 +23,16 @@ from ort_ext.rewrite.rules import (
     scatters,
     sparsemax,
     streamline,
+    tensorflow,
+    unfusing,
 )
-from ort_ext.rewrite.rules.quantizing import quantizing_rule
 from ort_ext.rewrite.sweep import Pass
 
 Mend = bool | Literal["all"]
 
 # 1. Normalize. normalize.py does most of that, and this undoes what it added needlessly.
 NORMALIZE = Pass("Normalizing", (streamline.unflatten_softmax,))
+UNFUSE = Pass("Normalizing", (unfusing.gemm, unfusing.matmul, unfusing.quick_gelu))
 
 # 2. Mend, while the exporters' nodes still stand as they wrote them.
 _CERTAIN_MENDS = (
@@ -39,6 +41,8 @@ _CERTAIN_MENDS = (
     mends.extreme_that_counts_the_base,
     mends.maximum_of_empty_bag,
     mends.choice_by_masks,
+    tensorflow.padded_segments,
+    tensorflow.padded_mean,
 )
 _DOUBTFUL_MENDS: dict[Mend, tuple[Rule, ...]] = {
     False: (),
@@ -54,7 +58,7 @@ def mending(mend: Mend) -> Pass:
     return Pass("Mending", _CERTAIN_MENDS + _DOUBTFUL_MENDS[mend], is_literal=True, is_dry=not mend)
 
 
-FAULTS = (faults.frozen_number_of_rows, faults.padded_segments, faults.named_like_a_mean)
+FAULTS = (faults.frozen_number_of_rows, faults.named_like_a_mean)
 FIND_FAULTS = Pass("Checking", (), marks=FAULTS)
 
 # 3. Recognize the subgraphs that our operators stand for.
@@ -68,6 +72,9 @@ _RECOGNIZE = (
     divisions.softmax,
     bags.legacy_loop,
     bags.default_loop,
+    tensorflow.skip_unique,
+    tensorflow.reduce_without_unique,
+    tensorflow.repeat,
     pooling.reduced_lookup,
     pooling.weighted_lookup,
     lookups.bag_of_codes,
@@ -103,14 +110,20 @@ WORTH_FUSING = frozenset(
         "SegmentSoftmax",
     ]
 )
-RECOGNIZE = Pass("Recognizing", _RECOGNIZE, marks=FAULTS, invitations=(lookups.joined_features,), tidies_after=WORTH_FUSING)
+RECOGNIZE = Pass(
+    "Recognizing",
+    _RECOGNIZE,
+    marks=FAULTS,
+    invitations=(lookups.joined_features,),
+    tidies_after=WORTH_FUSING,
+)
 
 TIDY = Pass("Tidying", _RECOGNIZE, tidies=True)
 
 
-def quantizing(bits: int) -> Pass:
+def quantizing(quantize: Rule) -> Pass:
     """Only on request, once the bags are known."""
-    return Pass("Quantizing tables", (quantizing_rule(bits),), tidies=True)
+    return Pass("Quantizing tables", (quantize,), tidies=True)
 
 
 # 4. Algebra: the same value by a cheaper formula.
@@ -118,6 +131,7 @@ _ALGEBRA = (
     streamline.read_sizes_at_origin,
     streamline.quicker_indexing,
     streamline.sum_along_last_axis,
+    streamline.drop_repeats,
     float64.by_other_operators,
     einsums.in_pairs,
     einsums.absorb_transposes,
@@ -128,7 +142,7 @@ _ALGEBRA = (
 
 # 5. Fuse. The reductions first take over the lookups and weights before them. One step opens the
 # way for another, so passes 3 to 5 repeat together until nothing changes.
-_ABSORB = (*_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.absorb_gather)
+_ABSORB = (*UNFUSE.rules, *_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.absorb_gather)
 _INTO_ROWS = (
     pointwise.pointwise_conv,
     pointwise.step_before_transpose,
@@ -147,6 +161,8 @@ _MERGE = (
     biases.bias_or_residual,
     biases.relu,
     streamline.add_lookups,
+    streamline.places_in_a_vector,
+    streamline.column_of_pairs,
     lookups.lookup_of_codes,
 )
 FUSE = Pass("Fusing", _ABSORB + _MERGE, tidies=True, makes_programs=True)

@@ -39,6 +39,7 @@ class Target:
     narrowest_bias: int = 16
     fewest_biased_elements: int = 32 << 10
     widest_summed_lookup: int = 8
+    widest_transposed_list: int = 4
 
     runs_programs: bool = True
     # A program must keep this many columns of each row from being stored.

@@ -5,6 +5,7 @@ import itertools
 import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -12,13 +13,16 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 import tensorflow as tf
-from tf2onnx import constants, optimizer, shape_inference, tf_loader, tf_utils, tfonnx
+from onnx_ir.passes.common import ShapeInferencePass
+from tf2onnx import constants, optimizer, shape_inference, tf_utils, tfonnx
 
-from ort_ext.rewrite import rewrite
+from ort_ext.expansions.expr import NoBodyError
+from ort_ext.rewrite import files, rewrite
 from ort_ext.rewrite.targets import TargetName
 from ort_ext.schema import DOMAIN, OPSET, SCHEMAS
 from ort_ext.session import create_session
-from ort_ext.tf import handlers, sources
+from ort_ext.tf import freezing, sources, sparse  # noqa: F401  (it registers formulas)
+from ort_ext.tf.formulas import expand_formulas
 
 DEFAULT_OPSET = 18
 # tf2onnx lacks the first two, and would read bfloat16 as float16, which overflows.
@@ -61,25 +65,26 @@ def convert(
         )
     source = sources.load(function)
     concrete = sources.trace(source, input_signature, signature_key)
-    model = ir.from_proto(_run_tf2onnx(source, concrete, opset, options))
+    model = _run_tf2onnx(source, concrete, opset, options)
     _restore_domain(model)
     _check_converted(model)
+    if any(value.shape is None for value in model.graph.outputs):
+        ShapeInferencePass(check_type=False, strict_mode=False)(model)
     logger.info("%s", rewrite(model, target=target, mend=False))
     proto = ir.to_proto(model)
     _check_loads(proto)
-    if output_path is not None:
-        onnx.save(proto, output_path, format="protobuf")
+    if output_path is not None and (content := files.serialize(proto)) is not None:
+        Path(output_path).write_bytes(content)
+    elif output_path is not None:
+        ir.save(model, output_path, "protobuf", f"{Path(output_path).name}.data", 1024)
     return proto
 
 
-def _run_tf2onnx(
-    source: Any, concrete: Any, opset: int, options: dict[str, Any]
-) -> onnx.ModelProto:
+def _run_tf2onnx(source: Any, concrete: Any, opset: int, options: dict[str, Any]) -> ir.Model:
     arguments = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
     inputs = [tensor.name for tensor in arguments]
     outputs = [tensor.name for tensor in concrete.outputs if tensor.dtype != tf.resource]
-    with tf.device("/cpu:0"):
-        frozen, tables = tf_loader.from_trackable(source, concrete, inputs, outputs, False)
+    frozen, tables, arrays = freezing.freeze(source, concrete, inputs, outputs)
     with tf.Graph().as_default() as tf_graph, _extra_types(), _unknown_ranks_kept():
         tf.import_graph_def(frozen, name="")
         try:
@@ -87,8 +92,7 @@ def _run_tf2onnx(
                 tf_graph,
                 opset=opset,
                 extra_opset=[onnx.helper.make_opsetid(DOMAIN, OPSET)],
-                custom_rewriter=[handlers.skip_unique],
-                input_names=inputs,
+                input_names=[*inputs, *arrays],
                 output_names=outputs,
                 tensors_to_rename=_public_names(arguments, outputs, concrete.structured_outputs),
                 initialized_tables=tables,
@@ -96,7 +100,12 @@ def _run_tf2onnx(
             )
         except ValueError as error:
             raise ConversionError(f"tf2onnx cannot convert this model: {error}") from error
-    model: onnx.ModelProto = optimizer.optimize_graph(graph).make_model("converted by ort-ext")
+    model = ir.from_proto(optimizer.optimize_graph(graph).make_model("converted by ort-ext"))
+    freezing.restore_constants(model, arrays)
+    try:
+        expand_formulas(model)
+    except NoBodyError as error:
+        raise ConversionError(f"cannot convert {error}") from None
     return model
 
 

@@ -250,31 +250,3 @@ def counted_segments(graph: Graph, node: Node) -> None:
 def sparse_segments(graph: Graph, node: Node) -> None:
     data, indices, ids, count = [*node.input, ""][:4]
     reduce_segments(graph, node, [data, ids, count, indices], reduction=SPARSE_SEGMENTS[node.type])
-
-
-def skip_unique(graph: Graph, nodes: list[Node]) -> list[Node]:
-    """Reads table[ids] where embedding_lookup_sparse reads table[unique(ids)][positions].
-
-    Unique serves TensorFlow's sharded tables, and takes longer than the whole lookup.
-    """
-
-    def source(name: str) -> Node:
-        node = graph.get_node_by_output(name)
-        return source(node.input[0]) if node.type == "Identity" else node
-
-    def gathers_rows(node: Node) -> bool:
-        if node.type != "GatherV2" or node.get_attr_value("batch_dims", 0):
-            return False
-        axis = source(node.input[2])
-        return bool(axis.is_const() and axis.get_tensor_value() == 0)
-
-    for node in nodes:
-        if node.type in SPARSE_SEGMENTS or gathers_rows(node):
-            rows, unique = source(node.input[0]), source(node.input[1])
-            if (
-                unique.type == "Unique"
-                and gathers_rows(rows)
-                and [rows.input[1], node.input[1]] == unique.output
-            ):
-                graph.replace_inputs(node, [rows.input[0], unique.input[0], *node.input[2:]])
-    return nodes

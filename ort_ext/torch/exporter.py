@@ -85,7 +85,13 @@ def export(
         **options,
     )
     # In ordering an einsum's products, torch would fix every size at the example's.
-    with traceable_tables(model) as traceable, with_substitutes(traceable), _traceable_attention(model), exact_constants(), opt_einsum.flags(enabled=False):
+    with (
+        traceable_tables(model) as traceable,
+        with_substitutes(traceable),
+        _traceable_attention(model),
+        exact_constants(),
+        opt_einsum.flags(enabled=False),
+    ):
         stock = with_gradients(traceable, lambda: export_with_torch(traceable))
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)

@@ -47,5 +47,3 @@ FORMS: dict[Any, Callable[..., Tensor | None]] = {
     **dict.fromkeys([torch.det, torch.linalg.det, Tensor.det], _determinant),
     **dict.fromkeys([torch.prod, Tensor.prod], _product),
 }
-
-

@@ -22,22 +22,33 @@ _SUMS = {
 
 @torch.library.custom_op("ort_ext::quantized_bag", mutates_args=())
 def _quantized_bag(
-    table: Tensor, indices: Tensor, offsets: Tensor | None, weights: Tensor | None, bits: int, last: bool
+    table: Tensor,
+    indices: Tensor,
+    offsets: Tensor | None,
+    weights: Tensor | None,
+    bits: int,
+    last: bool,
 ) -> Tensor:
     """torch's own operators cannot be traced."""
-    sums: Tensor = _SUMS[bits](table, indices, offsets, per_sample_weights=weights, include_last_offset=last)
+    sums: Tensor = _SUMS[bits](
+        table, indices, offsets, per_sample_weights=weights, include_last_offset=last
+    )
     return sums
 
 
 @_quantized_bag.register_fake
-def _(table: Tensor, indices: Tensor, offsets: Tensor | None, _: Any, bits: int, last: bool) -> Tensor:
+def _(
+    table: Tensor, indices: Tensor, offsets: Tensor | None, _: Any, bits: int, last: bool
+) -> Tensor:
     bags = indices.size(0) if offsets is None else offsets.size(0) - int(last)
     return torch.empty(bags, (table.size(1) - bits) * 8 // bits, device=table.device)
 
 
 @translates(torch.ops.ort_ext.quantized_bag.default)
 def _(table: ir.Value, indices: ir.Value, offsets: Any, weights: Any, bits: int, last: bool) -> Any:
-    return ours.QuantizedBag(table, indices, offsets, weights, format=f"fused{bits}", include_last_offset=int(last))
+    return ours.QuantizedBag(
+        table, indices, offsets, weights, format=f"fused{bits}", include_last_offset=int(last)
+    )
 
 
 def _bag(
@@ -56,8 +67,13 @@ def _bag(
     mapping, weights = compressed_indices_mapping, per_sample_weights
     if pruned_weights and mapping is not None and mapping.numel() != 1:
         kept = (mapping[indices] >= 0).float()
-        indices, weights = mapping[indices].clamp(min=0), kept if weights is None else weights * kept
-    return _quantized_bag(weight, indices, offsets, weights, bits, include_last_offset and offsets is not None)
+        indices, weights = (
+            mapping[indices].clamp(min=0),
+            kept if weights is None else weights * kept,
+        )
+    return _quantized_bag(
+        weight, indices, offsets, weights, bits, include_last_offset and offsets is not None
+    )
 
 
 for _bits, _operator in _SUMS.items():
@@ -80,7 +96,9 @@ class _Unpacked(nn.Module):
         self.register_buffer("weight", torch.cat([codes, ending.view(torch.uint8)], 1))
         self.bag = functools.partial(_bag, 8 if is_wide else 4)
         self.is_bag = isinstance(layer, quantized.EmbeddingBag)
-        self.options = {x: getattr(layer, x, False) for x in ("pruned_weights", "include_last_offset")}
+        self.options = {
+            x: getattr(layer, x, False) for x in ("pruned_weights", "include_last_offset")
+        }
 
     def forward(
         self,
@@ -92,7 +110,10 @@ class _Unpacked(nn.Module):
         if not self.is_bag:
             rows = self.bag(self.weight, indices.reshape(-1, 1))
             return rows.view(*indices.shape, rows.size(1))
-        given = {"per_sample_weights": per_sample_weights, "compressed_indices_mapping": compressed_indices_mapping}
+        given = {
+            "per_sample_weights": per_sample_weights,
+            "compressed_indices_mapping": compressed_indices_mapping,
+        }
         return self.bag(self.weight, indices, offsets, **given, **self.options)
 
 
@@ -102,7 +123,9 @@ def traceable_tables(model: Any) -> Iterator[Any]:
     with contextlib.ExitStack() as patches:
         for parent in list(model.modules()) if isinstance(model, nn.Module) else ():
             children = parent._modules
-            own = {k: _Unpacked(x) for k, x in children.items() if isinstance(x, quantized.Embedding)}
+            own = {
+                k: _Unpacked(x) for k, x in children.items() if isinstance(x, quantized.Embedding)
+            }
             if own:
                 patches.enter_context(mock.patch.dict(children, own))
         yield _Unpacked(model) if isinstance(model, quantized.Embedding) else model

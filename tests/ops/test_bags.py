@@ -47,7 +47,11 @@ def stored(form, width, random):
     blocks = -(-width // (block_size or width))
     shape = (ROWS, blocks) if block_size else (ROWS,)[:rank]
     packed = [(), (-(-ROWS * blocks // 2),), (ROWS, -(-blocks // 2))][rank]
-    return table, normal(shape, np.float32, random), codes(*(packed if format.endswith("4") else shape))
+    return (
+        table,
+        normal(shape, np.float32, random),
+        codes(*(packed if format.endswith("4") else shape)),
+    )
 
 
 def quantized_calls(form, entries=60):
@@ -58,7 +62,11 @@ def quantized_calls(form, entries=60):
         offsets = np.sort([0, 0, *random.integers(0, entries // 3, 9)]) if turn % 3 else None
         indices = indices.reshape(3, 4, -1) if offsets is None else indices
         weights = normal(indices.shape, np.float32, random) if turn % 5 < 2 else None
-        options = {"reduction": [*POOLINGS, "sum"][turn % 5 - turn // 5], "format": form[1], "block_size": form[2]}
+        options = {
+            "reduction": [*POOLINGS, "sum"][turn % 5 - turn // 5],
+            "format": form[1],
+            "block_size": form[2],
+        }
         options |= {"padding_idx": 3} if turn % 4 == 3 else {}
         options |= {"include_last_offset": 1} if turn % 6 == 5 else {}
         yield Call("QuantizedBag", table, indices, offsets, weights, scales, zero_points, **options)
@@ -96,8 +104,12 @@ def padded_calls(dtype):
     for turn, (shape, reduction) in enumerate(itertools.product(shapes, POOLINGS)):
         table = normal((ROWS, *[(), (3,), (2, 33)][turn % 3]), dtype, random)
         table[5] = np.nan if turn % 7 == 3 else table[5]
-        weights = [None, normal(shape, dtype, random), normal(shape[:1], dtype, random)][turn // 2 % 3]
-        yield Call("PaddedBag", table, random.integers(-ROWS, ROWS, shape), weights, reduction=reduction)
+        weights = [None, normal(shape, dtype, random), normal(shape[:1], dtype, random)][
+            turn // 2 % 3
+        ]
+        yield Call(
+            "PaddedBag", table, random.integers(-ROWS, ROWS, shape), weights, reduction=reduction
+        )
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
@@ -112,7 +124,9 @@ def test_padded_bodies(dtype):
         call.check_outputs(run_body(call.op, *call.inputs, **call.attributes))
 
 
-@pytest.mark.parametrize("counts", [[], [0], [0, 0, 3, 0], [1, 40, 0, 2, 17, 16], [3] * 500], ids=len)
+@pytest.mark.parametrize(
+    "counts", [[], [0], [0, 0, 3, 0], [1, 40, 0, 2, 17, 16], [3] * 500], ids=len
+)
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
 def test_repeat_indices(backend, counts, dtype):
     call = Call("RepeatIndices", np.array(counts, dtype))

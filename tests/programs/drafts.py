@@ -181,7 +181,9 @@ class Draft:
         @np.errstate(all="ignore")
         def add(*arguments):
             exact = (ELEMENTWISE | OTHERS)[step](*(getattr(x, "exact", x) for x in arguments))
-            exact = exact if isinstance(exact, tuple) or step == "column" else exact.astype(np.float64)
+            exact = (
+                exact if isinstance(exact, tuple) or step == "column" else exact.astype(np.float64)
+            )
             named = self._add(step, [getattr(x, "name", x) for x in arguments], exact)
             if step == "write" or step.startswith(("segment_", "scatter_")):
                 self.lines[-1] = self.lines[-1].partition(" = ")[2]
@@ -272,7 +274,9 @@ class RandomDraft(Draft):
         if form == 1:
             return self.given("rows", self._normal(self.count, self._width()))
         if form == 2:
-            ids = self.given("id_rows", self.numbers.integers(-self.nodes, self.nodes, (self.count, 3)))
+            ids = self.given(
+                "id_rows", self.numbers.integers(-self.nodes, self.nodes, (self.count, 3))
+            )
             return self.lookup(table, self.column(ids, self.draw.randrange(3)))
         return self.lookup(table, self.draw.choice(self.ids))
 

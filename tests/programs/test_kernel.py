@@ -129,7 +129,9 @@ def test_scaled_layer_and_products_summed_by_segment(backend, rows):
     """As in PaiNN: a filter times a cutoff and the source's row, spread over three directions."""
     draft, each = Draft(), np.arange(rows)
     y = draft.dense(draft.given("rows", normal(rows, 20)), draft.given("matrix", normal(20, 64)))
-    y = draft.Mul(draft.given("rows", normal(rows, 1)), draft.Add(y, draft.given("vector", normal(64))))
+    y = draft.Mul(
+        draft.given("rows", normal(rows, 1)), draft.Add(y, draft.given("vector", normal(64)))
+    )
     source = draft.lookup(draft.given("table", normal(9, 64)), draft.given("ids", each % 9))
     y = draft.Add(draft.Mul(y, source), draft.given("rows", normal(rows, 64)))
     directions = draft.repeat(draft.given("rows", normal(rows, 3)), 32)

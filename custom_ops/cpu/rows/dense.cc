@@ -46,10 +46,12 @@ HWY_NOINLINE void run_blocks(const Layer<N>& layer, int begin, int end, int64_t 
       if (operand.use == kMultiply) {
         for_each_total([&](V& total, int r, int v) HWY_ATTR { total = total * at(r, v); });
       } else if (operand.use == kMultiplyByNumber) {
-        for_each_total([&](V& total, int r, int) HWY_ATTR { total = total * V(*operand.rows[first + r]); });
+        for_each_total([&](V& total, int r, int)
+                           HWY_ATTR { total = total * V(*operand.rows[first + r]); });
       } else {
         const V sign(operand.use == kAdd ? 1 : -1);
-        for_each_total([&](V& total, int r, int v) HWY_ATTR { total = mul_add(at(r, v), sign, total); });
+        for_each_total([&](V& total, int r, int v)
+                           HWY_ATTR { total = mul_add(at(r, v), sign, total); });
       }
     }
     const V lowest(layer.clamps ? 0 : -kInfinity<N>);

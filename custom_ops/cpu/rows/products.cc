@@ -22,7 +22,8 @@ HWY_NOINLINE void run_block(const Block<N>& block, int64_t column, Upcoming ahea
   const int64_t rest = block.strip - column;
   const auto at = [=](int v) { return Step<V, (kVectors > 0)>{v * V::kLanes, rest}; };
   for (int i = 0; i < (kByRun ? block.runs->count : block.rows); ++i) {
-    const int first = kByRun ? block.runs->start[i] : i, end = kByRun ? block.runs->start[i + 1] : i + 1;
+    const int first = kByRun ? block.runs->start[i] : i,
+              end = kByRun ? block.runs->start[i + 1] : i + 1;
     for (int r = first; r < end; ++r) ahead.fetch(r);
     V totals[kTotals];
     for (V& total : totals) total = V(-0.0);
@@ -51,8 +52,8 @@ HWY_NOINLINE void run_block(const Block<N>& block, int64_t column, Upcoming ahea
           }
         }
       };
-#define ORT_EXT_FORM(form)           \
-  case form:                         \
+#define ORT_EXT_FORM(form)                                              \
+  case form:                                                            \
     for (int r = first; r < end; ++r) add.template operator()<form>(r); \
     break
       switch (term.form) {
@@ -98,8 +99,10 @@ void PackedProducts<N>::run(std::span<const Rows<N>> operands, const Runs* runs,
   const int64_t width = strip * std::ssize(ends);
   for (size_t i = 0, begin = 0; i < ends.size(); begin = ends[i++]) {
     const std::span<const Term> own = std::span(terms).subspan(begin, ends[i] - begin);
-    (runs ? run_from<N, true> : run_from<N, false>)(0, {own, operands.data(), constants.data(), runs, rows, out + i * strip, width, strip},
-                ahead);
+    (runs ? run_from<N, true> : run_from<N, false>)(0,
+                                                    {own, operands.data(), constants.data(), runs,
+                                                     rows, out + i * strip, width, strip},
+                                                    ahead);
   }
 }
 

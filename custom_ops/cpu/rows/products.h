@@ -23,7 +23,8 @@ struct PackedProducts {
   std::vector<N> constants;
 
   // With `runs`, it writes the sum of each run's rows.
-  void run(std::span<const Rows<N>> operands, const Runs* runs, int rows, N* out, Prefetches& ahead) const;
+  void run(std::span<const Rows<N>> operands, const Runs* runs, int rows, N* out,
+           Prefetches& ahead) const;
 };
 
 ORT_EXT_END_ISA

@@ -75,8 +75,7 @@ void list_steps_and_sources(Job<N>& job) {
     if (instruction.kind == Kind::kRead) {
       const Tensor& x = job.input(instruction.statement);
       const int64_t rows = rows_of(s, x);
-      job.sources.push_back(
-          {x.data, rows, s.width * element_bytes, {}, rows != 1 && !job.keys});
+      job.sources.push_back({x.data, rows, s.width * element_bytes, {}, rows != 1 && !job.keys});
     } else if (instruction.kind == Kind::kLookup) {
       look_up(job.input(s.operands[0]).data, s.operands[0], s.width * element_bytes, s.operands[1]);
     }

@@ -47,9 +47,11 @@ struct RowSource {
     } else if (!ids) {
       find([](int64_t position) { return position; });
     } else if (ids.ids.type == DType::kInt64) {
-      find([values = static_cast<const int64_t*>(ids.ids.data), stride = ids.stride](int64_t position) { return values[position * stride]; });
+      find([values = static_cast<const int64_t*>(ids.ids.data),
+            stride = ids.stride](int64_t position) { return values[position * stride]; });
     } else {
-      find([values = static_cast<const int32_t*>(ids.ids.data), stride = ids.stride](int64_t position) { return values[position * stride]; });
+      find([values = static_cast<const int32_t*>(ids.ids.data),
+            stride = ids.stride](int64_t position) { return values[position * stride]; });
     }
     std::fill(to + count, to + round_up(count, kRowStep), to[count - 1]);
     return flaws >> 63 == 0;

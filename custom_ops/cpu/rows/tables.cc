@@ -36,8 +36,7 @@ bool differences_stand_out(const Job<N>& job, const DensePart& part, std::span<c
   for (int64_t sample = 0; sample < kSamples; ++sample) {
     for (const auto& [ids, to] : {std::pair(part.ids, &row), std::pair(part.minus_ids, &other)}) {
       // A prime, so that no small period in the edges lines up with the samples.
-      const int64_t index =
-          lookup.row_for(job.ids(ids)[sample * 1'000'003 % job.ids(ids).count]);
+      const int64_t index = lookup.row_for(job.ids(ids)[sample * 1'000'003 % job.ids(ids).count]);
       if (index < 0) return false;
       read_elements(table, index * depth, depth, to->data());
     }

@@ -90,8 +90,9 @@ class Interpreter {
   void list_strips() const {
     Strip* strip = strips_;
     for (int i = 0; i < std::ssize(job_.sources); ++i) {
-      for (int at = 0; at < job_.sources[i].bytes_to_prefetch(); at += Strip::kBytes)
-        *strip++ = {i * tile_, at};
+      const int bytes = static_cast<int>(job_.sources[i].bytes_to_prefetch());
+      for (int at = 0; at < bytes; at += Strip::kBytes)
+        *strip++ = {i * tile_, at, at + kCacheLine < bytes ? at + kCacheLine : at};
     }
   }
 
@@ -141,7 +142,8 @@ class Interpreter {
       case Kind::kTake:
         return Steps::take(operands[0], statement, rows_, out);
       case Kind::kProducts:
-        return job_.weights.products(instruction.products).run(operands, instruction.by_run ? &sinks.runs() : nullptr, rows_, out, ahead_);
+        return job_.weights.products(instruction.products)
+            .run(operands, instruction.by_run ? &sinks.runs() : nullptr, rows_, out, ahead_);
       case Kind::kElementwise:
         return Steps::elementwise(instruction, static_cast<float>(number), operands, rows_, out,
                                   ahead_);
@@ -194,7 +196,9 @@ class Interpreter {
     }
     for (size_t i = 0; i < operands.size(); ++i) {
       const bool multiplies = i < instruction.multiplies.size() && instruction.multiplies[i];
-      followers_[followers++] = {operands[i].at, !multiplies ? kAdd : operands[i].width == 1 ? kMultiplyByNumber : kMultiply};
+      followers_[followers++] = {operands[i].at, !multiplies              ? kAdd
+                                                 : operands[i].width == 1 ? kMultiplyByNumber
+                                                                          : kMultiply};
     }
     const int64_t width = values_[instruction.result].width / groups;
     Layer<N> layer = {

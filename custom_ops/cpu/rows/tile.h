@@ -20,12 +20,12 @@ struct Rows {
   bool is_packed;  // Whether each row follows the last.
 };
 
-// Two cache lines of each row that the next tile has in one tensor.
+// One or two cache lines of each row that the next tile has in one tensor.
 struct Strip {
   static constexpr int kBytes = 2 * kCacheLine;
 
   int first_row;  // Among the addresses of all tensors' rows.
-  int offset;
+  int offset, last_offset;
 };
 
 struct Upcoming {
@@ -34,8 +34,8 @@ struct Upcoming {
 
   HWY_INLINE void fetch(int row) const {
     for (const Strip strip : strips) {
-      const void* first = offset_by(rows[strip.first_row + row], strip.offset);
-      prefetch(first), prefetch(first, kCacheLine);
+      const void* first = rows[strip.first_row + row];
+      prefetch(first, strip.offset), prefetch(first, strip.last_offset);
     }
   }
 };

@@ -21,7 +21,8 @@ HWY_INLINE void load_codes(const Stored<kCode>* from, int64_t count, int flip, V
   } else {
     const hn::Rebind<Stored<kCode>, V::Tag> bytes;
     const hn::RebindToSigned<V::Tag> d;
-    const auto codes = hn::PromoteTo(d, kWhole ? hn::LoadU(bytes, from) : hn::LoadN(bytes, from, count));
+    const auto codes =
+        hn::PromoteTo(d, kWhole ? hn::LoadU(bytes, from) : hn::LoadN(bytes, from, count));
     if constexpr (kCode == Code::kNibble) {
       const auto both = hn::Xor(codes, hn::Set(d, flip));
       to[0] = hn::ConvertTo(V::Tag(), hn::And(both, hn::Set(d, 15)));
@@ -43,7 +44,8 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<float>& batc
   const int64_t first = tile.begin / kPerLoad, own_block = tile.begin / codes.block_size;
   const Source<uint8_t> rows(block, codes.row_bytes, lead);
   const Source<float> weights(block, 0, lead);
-  const bool is_weighted = messages.weighted, is_by_row = codes.scale_stride || codes.zero_point_stride;
+  const bool is_weighted = messages.weighted,
+             is_by_row = codes.scale_stride || codes.zero_point_stride;
   const int flip = kCode == Code::kNibble && codes.is_signed ? 0x88 : 0;
   const CodeScale shared = is_by_row ? CodeScale{} : codes.scale_at(0, 0);
 
@@ -79,24 +81,28 @@ HWY_NOINLINE bool reduce_tile(const Messages& messages, const Batch<float>& batc
         load_codes<kCode, kWhole>(row + k * V::kLanes, tile.count / kPerLoad, flip, loaded);
         for (int part = 0; part < kPerLoad; ++part) {
           V& total = totals[k * kPerLoad + part];
-          const V x = kCode == Code::kFloat16 ? loaded[part] : mul_add(loaded[part], factor, offset);
+          const V x =
+              kCode == Code::kFloat16 ? loaded[part] : mul_add(loaded[part], factor, offset);
           total = combine_weighted<Reducer>(total, x, scale);
         }
       }
     }
 
     float* to = batch.out ? batch.out + block.segment[run] * messages.width + tile.begin
-                          : batch.totals + (run - batch.first) * batch.stride + (tile.begin - batch.columns.begin);
+                          : batch.totals + (run - batch.first) * batch.stride +
+                                (tile.begin - batch.columns.begin);
     float partial[kPerLoad * V::kLanes];
 #pragma GCC unroll 8
     for (V& total : totals) {
-      if (batch.averages) total = finish<Sum, float>({Reduction::kMean}, total, V(block.count(run)), total);
+      if (batch.averages)
+        total = finish<Sum, float>({Reduction::kMean}, total, V(block.count(run)), total);
     }
 #pragma GCC unroll 8
     for (int k = 0; k < kLoads * kPerLoad; k += kPerLoad) {
       float* at = kWhole ? to + k * V::kLanes : partial;
-      kPerLoad == 1 ? store(totals[k], at)
-                    : hn::StoreInterleaved2(totals[k].raw, totals[k + kPerLoad - 1].raw, V::Tag(), at);
+      kPerLoad == 1
+          ? store(totals[k], at)
+          : hn::StoreInterleaved2(totals[k].raw, totals[k + kPerLoad - 1].raw, V::Tag(), at);
     }
     if (!kWhole) convert(partial, tile.count, to);
   }

@@ -19,7 +19,10 @@ class ReduceJob {
  public:
   static constexpr bool kWritesMessages = false;
   static constexpr int kTotalsBytes = N * sizeof(Number);
-  static constexpr int kResidentBlocks = kIsCoded ? 2 : kTotalsBytes == 4 ? 4 : kTotalsBytes <= 16 ? 3 : 2;
+  static constexpr int kResidentBlocks = kIsCoded             ? 2
+                                         : kTotalsBytes == 4  ? 4
+                                         : kTotalsBytes <= 16 ? 3
+                                                              : 2;
 
   struct State {
     Number totals[N];
@@ -137,7 +140,8 @@ class ReduceJob {
       if constexpr (kIsCoded) {
         data[i] = decode<N>(messages_, rows[i], element, block_size_.quotient(element));
       } else {
-        data[i] = Row::load(static_cast<const T*>(messages_.data) + rows[i] * messages_.width + element);
+        data[i] =
+            Row::load(static_cast<const T*>(messages_.data) + rows[i] * messages_.width + element);
       }
     }
     const auto fill = [&](auto value) {
@@ -205,7 +209,9 @@ bool has_whole_packets(const SegmentPlan& plan, const void* out, int packet_size
   const Messages& messages = plan.messages;
   const bool weights_fit = !messages.weighted || messages.columns_per_weight % packet_size == 0 ||
                            (messages.columns_per_weight == 1 && is_aligned(messages.weights));
-  return messages.width % packet_size == 0 && weights_fit && (messages.codes ? messages.codes.block_size % packet_size == 0 : is_aligned(messages.data)) &&
+  return messages.width % packet_size == 0 && weights_fit &&
+         (messages.codes ? messages.codes.block_size % packet_size == 0
+                         : is_aligned(messages.data)) &&
          is_aligned(plan.base) && is_aligned(out);
 }
 
@@ -232,7 +238,8 @@ __global__ void space_evenly(int64_t count, int64_t step, int64_t* offsets) {
 void reduce(Context& context, Stream& stream, SegmentPlan plan) {
   if (plan.bag_axes) {
     int64_t* offsets = stream.scratch<int64_t>(plan.segments.count);
-    stream.launch(space_evenly, thread_for_each(plan.segments.count), plan.segments.count, plan.bag_length(), offsets);
+    stream.launch(space_evenly, thread_for_each(plan.segments.count), plan.segments.count,
+                  plan.bag_length(), offsets);
     plan.segments.offsets = {offsets, DType::kInt64};
   }
   void* out = nullptr;
@@ -270,10 +277,12 @@ void reduce(Context& context, Stream& stream, SegmentPlan plan) {
     }
     visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
       const auto run = [&]<bool kIsCoded>() {
-        const ReduceJob<T, Size::value, kIsCoded> job(plan, messages, order, by_position, static_cast<T*>(out));
+        const ReduceJob<T, Size::value, kIsCoded> job(plan, messages, order, by_position,
+                                                      static_cast<T*>(out));
         run_job(stream, grouping, groups, messages.width / Size::value, job);
       };
-      messages.codes ? run.template operator()<std::is_same_v<T, float>>() : run.template operator()<false>();
+      messages.codes ? run.template operator()<std::is_same_v<T, float>>()
+                     : run.template operator()<false>();
     });
   });
 }

@@ -19,7 +19,12 @@ from ort_ext.expansions.opset import standard_opset
 from ort_ext.rewrite.analysis import arithmetic, einsums, layout  # noqa: F401  (they register)
 from ort_ext.rewrite.analysis.assumptions import Assumptions, Axis
 from ort_ext.rewrite.analysis.inference import STEPS, infer_with_library, infer_with_onnx, set_shape
-from ort_ext.rewrite.analysis.signatures import OPSETS, RUNTIME_DOMAIN, find_signature
+from ort_ext.rewrite.analysis.signatures import (
+    OPSETS,
+    RUNTIME_DOMAIN,
+    RUNTIME_OPERATORS,
+    find_signature,
+)
 from ort_ext.rewrite.analysis.sizes import Size, Symbol, origins, unknown
 from ort_ext.rewrite.analysis.terms import (
     ABSENT,
@@ -120,7 +125,9 @@ class Analyzer:
     def _analyze(self, node: ir.Node) -> tuple[list[Term], bool]:
         """The terms of the outputs, and whether equal inputs give equal outputs."""
         op, ours, graphs = node.op_type, node.domain == DOMAIN, subgraphs(node)
-        is_known = ours or not node.domain or (node.domain == RUNTIME_DOMAIN and op in STEPS)
+        is_known = (
+            ours or not node.domain or (node.domain == RUNTIME_DOMAIN and op in RUNTIME_OPERATORS)
+        )
         signature = find_signature(op, OPSET if ours else self._opset, node.domain)
         if signature is None or not is_known:
             for graph in graphs:

@@ -66,7 +66,7 @@ _BROADCASTING = (
 ELEMENTWISE = frozenset(f"{_UNARY} {_BROADCASTING} Neg".split())
 
 
-@infers(f"{_UNARY} LogSoftmax Softmax")
+@infers(f"{_UNARY} LogSoftmax QuickGelu Softmax")
 def _same_shape(t: Term) -> None:
     t.shape = t[0].shape
 
@@ -148,7 +148,12 @@ def _reduce(t: Term) -> None:
         t.elements = (total,) if is_small(total := product(t[0].sizes)) else None
 
 
-@infers("Gemm")
+@infers("FusedMatMul")
+def _only_the_type(_: Term) -> None:
+    """A rule takes it apart."""
+
+
+@infers("Gemm FusedGemm")
 def _gemm(t: Term) -> None:
     require(t["A"].rank == t["B"].rank == 2)
     t.shape = (t["A"].dims[bool(t.get("transA"))], t["B"].dims[not t.get("transB")])

@@ -18,6 +18,8 @@ from ort_ext.rewrite.analysis.sizes import (
 from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, INTEGERS, Term, UnprovedError, require
 
 TO_THE_END = 2**63 - 1
+# tf2onnx writes this, for tensors whose sizes are int32 too.
+_TO_THE_END_IN_INT32 = 2**31 - 1
 _HIGHEST_RANK = 64
 
 
@@ -207,7 +209,7 @@ def sizes_held_equal(t: Term) -> Iterator[tuple[Size, Size]]:
 def _sliced(size: Size, start: Size, end: Size, step: Size) -> Size | None:
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
         return len(range(size)[start:end:step]) if isinstance(step, int) and step > 0 else None
-    end = size if end == TO_THE_END else end
+    end = size if end in (TO_THE_END, _TO_THE_END_IN_INT32) else end
     in_order = all(map(is_natural, (start, end - start, size - end)))
     return end - start if step == 1 and in_order else None
 

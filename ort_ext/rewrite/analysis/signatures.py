@@ -49,25 +49,43 @@ class Signature:
         )
 
 
-def _block_gather_schema() -> OpSchema:
-    """The one operator of the runtime's own that rules read. Its quantizer writes it."""
-    single, optional = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Optional
-    inputs = {"data": single, "indices": single, "scales": single, "zero_points": optional}
-    defaults = {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1}
+# The runtime's own operators that rules read: their inputs, how many are needed, and attributes.
+_TRANSPOSES = {"alpha": 1.0, "transA": 0, "transB": 0}
+_ACTIVATION = {"activation": "", **{f"activation_{x}": 0.0 for x in ("alpha", "beta", "gamma")}}
+RUNTIME_OPERATORS: dict[str, tuple[str, int, dict[str, Any]]] = {
+    "FusedGemm": ("A B C", 2, _TRANSPOSES | _ACTIVATION | {"beta": 1.0}),
+    "FusedMatMul": ("A B", 2, _TRANSPOSES | {"transBatchA": 0, "transBatchB": 0}),
+    "GatherBlockQuantized": (
+        "data indices scales zero_points",
+        3,
+        {"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
+    ),
+    "QuickGelu": ("X", 1, {"alpha": 1.702}),
+}
+
+
+def _runtime_schema(op_type: str) -> OpSchema:
+    names, needed, defaults = RUNTIME_OPERATORS[op_type]
+    options = OpSchema.FormalParameterOption
+    inputs = [
+        OpSchema.FormalParameter(
+            name, "tensor(float)", param_option=options.Single if at < needed else options.Optional
+        )
+        for at, name in enumerate(names.split())
+    ]
+    attributes = [
+        OpSchema.Attribute(x, onnx.helper.make_attribute(x, defaults[x])) for x in defaults
+    ]
+    outputs = [OpSchema.FormalParameter("output", "tensor(float)")]
     return OpSchema(
-        "GatherBlockQuantized",
-        RUNTIME_DOMAIN,
-        1,
-        inputs=[OpSchema.FormalParameter(x, "tensor(float)", param_option=inputs[x]) for x in inputs],
-        outputs=[OpSchema.FormalParameter("output", "tensor(float)")],
-        attributes=[OpSchema.Attribute(x, onnx.helper.make_attribute(x, defaults[x])) for x in defaults],
+        op_type, RUNTIME_DOMAIN, 1, inputs=inputs, outputs=outputs, attributes=attributes
     )
 
 
 def _versions(op_type: str, opset: int, domain: str) -> Iterator[OpSchema]:
     """From the one in force at `opset` back to the first."""
-    if (domain, op_type) == (RUNTIME_DOMAIN, "GatherBlockQuantized"):
-        yield _block_gather_schema()
+    if domain == RUNTIME_DOMAIN and op_type in RUNTIME_OPERATORS:
+        yield _runtime_schema(op_type)
     while onnx.defs.has(op_type, opset, domain):
         yield (schema := onnx.defs.get_schema(op_type, opset, domain))
         opset = schema.since_version - 1

@@ -77,10 +77,14 @@ def as_lookup(term: Term) -> tuple[Term, Term] | None:
     if table.axis(term.get("axis")) + 1 != leading_axes(table):
         return None
     if ids.rank == 1:
-        is_by_rows = row_width(table) == row_width(term) and leading_axes(table) == leading_axes(term)
+        is_by_rows = row_width(table) == row_width(term) and leading_axes(table) == leading_axes(
+            term
+        )
     else:
         in_a_row = product(ids.dims[leading_axes(term) :])
-        is_plain = term.op == "Gather" and leading_axes(table) == 1 and leading_axes(term) <= ids.rank
+        is_plain = (
+            term.op == "Gather" and leading_axes(table) == 1 and leading_axes(term) <= ids.rank
+        )
         is_by_rows = is_plain and is_below(in_a_row, _MOST_IDS_IN_A_ROW + 1)
     return (table, ids) if is_by_rows else None
 
@@ -92,17 +96,20 @@ def id_columns(ids: Term, leading: int) -> tuple[Term, int, list[int]] | None:
     whole, count = source[0], cast(int, product(ids.dims[leading:]))
     is_cut = source.op in ("Gather", "Slice") and len(whole.shape or ()) == 2 and leading == 1
     if is_cut and isinstance(width := whole.dims[1], int) and whole.dims[:1] == ids.dims[:1]:
-        places = _columns_taken(source, range(width))
+        places = columns_taken(source, range(width))
         if places is not None and len(places) == count:
             return whole, width, places
     return None if ids.rank == 1 else (ids, count, list(range(count)))
 
 
-def _columns_taken(term: Term, columns: range) -> list[int] | None:
+def columns_taken(term: Term, columns: range) -> list[int] | None:
+    """Those that a Gather or a Slice of a matrix takes, if they are constant."""
     if not all(x.static and x.elements for x in term.inputs[1:] if x):
         return None
     if term.op == "Gather":
-        fits = term.get("axis") in (1, -1) and all(-len(columns) <= x < len(columns) for x in term[1].ints)
+        fits = term.get("axis") in (1, -1) and all(
+            -len(columns) <= x < len(columns) for x in term[1].ints
+        )
         return [columns[at] for at in term[1].ints] if fits else None
     if term["steps"] and set(term["steps"].ints) != {1}:
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ort_ext.rewrite.analysis.terms import Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import ANY, op
+from ort_ext.rewrite.patterns import op
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.mends import torch_call
 from ort_ext.rewrite.rules.scatters import axis_of, reducing
@@ -30,17 +30,6 @@ def frozen_number_of_rows(editor: Editor, term: Term) -> Term | None:
     return (
         term if is_frozen and not all(isinstance(n, int) for n in index.dims[axis:][:1]) else None
     )
-
-
-@rule(
-    "This is a segment operation from tf2onnx. It pads every segment to the longest, wraps "
-    "negative ids instead of dropping them, and gives an empty segment NaN for a mean and an "
-    "infinity for a max or min. Convert again with ort_ext.tf.convert.",
-    # tf2onnx pads each segment with row -1, after sorting the ids with TopK.
-    op.ScatterND(-1, ANY, op.TopK(...)),
-)
-def padded_segments(term: Term) -> Term:
-    return term
 
 
 @rule(

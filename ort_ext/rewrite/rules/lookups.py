@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 
-from ort_ext.rewrite.analysis.sizes import broadcast_shapes
+from ort_ext.rewrite.analysis.sizes import broadcast_shapes, origins
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import ANY, STORED, among_inputs, op
@@ -27,10 +27,12 @@ def bag_of_codes(editor: Editor, term: Term) -> Term | None:
 
 def _read_in_place(editor: Editor, term: Term) -> Term | None:
     """The runtime runs the nodes between a pair of quantizations on their codes, so those stay."""
-    readers = list(editor.readers(term))
+    readers = term.value.consumers()
     if term.op == "DequantizeLinear":
-        readers = [later for x in readers if x for later in editor.readers(x)]
-    if any(x.op == "QuantizeLinear" for x in readers) or not (found := lookup_of(editor, term)):
+        readers = [later for node in readers for later in node.successors()]
+    if any(x.op_type == "QuantizeLinear" for x in readers) or not (
+        found := lookup_of(editor, term)
+    ):
         return None
     return found[0].lookup(editor, found[1]) if found[0].format else None
 
@@ -43,32 +45,49 @@ def slow_lookup_of_codes(editor: Editor, term: Term) -> Term | None:
 
 @rule(TITLE, op.Gather(op.Cast(...), ANY) | _DECODED)
 def lookup_of_codes(editor: Editor, term: Term) -> Term | None:
-    return _read_in_place(editor, term) if term.op == "Gather" or editor.has_one_reader(term[0]) else None
+    return (
+        _read_in_place(editor, term)
+        if term.op == "Gather" or editor.has_one_reader(term[0])
+        else None
+    )
 
 
 _EMBEDDED = op.Gather(STORED, ANY)
 
 
-@rule("Features from tables", among_inputs("Concat", _EMBEDDED) | op.Reshape(_EMBEDDED, ANY) | op.Flatten(_EMBEDDED))
+@rule(
+    "Features from tables",
+    among_inputs("Concat", _EMBEDDED) | op.Reshape(_EMBEDDED, ANY) | op.Flatten(_EMBEDDED),
+)
 def joined_features(term: Term) -> Term | None:
     """A recommender lays the rows of its lookups side by side."""
     if term.op != "Concat":
         return term if as_lookup(term[0]) and term.rank == 2 < term[0].rank else None
     is_within_rows = term.axis(term.get("axis")) >= leading_axes(term)
-    return term if is_within_rows and any(as_lookup(x.reshaped_from or x) for x in term.inputs) else None
+    return (
+        term
+        if is_within_rows and any(as_lookup(x.reshaped_from or x) for x in term.inputs)
+        else None
+    )
 
 
 @rule("Lookups written side by side", op.PairwiseDot(...))
 def join_lookups(editor: Editor, term: Term) -> Term | None:
     """One program then does them all, and fetches each tile's rows ahead."""
     features: list[Term] = []
-    for are_lookups, run in itertools.groupby(term.inputs, lambda x: x.rank == 2 and bool(as_lookup(x))):
+    for are_lookups, run in itertools.groupby(
+        term.inputs, lambda x: x.rank == 2 and bool(as_lookup(x))
+    ):
         own = list(run)
         if are_lookups and len(own) > 2 and len({x.dims for x in own}) == 1:
             samples, width = own[0].dims
             own = [editor.reshape(editor.op("Concat", *own, axis=1), [samples, len(own), width])]
         features += own
-    return editor.ours(term.op, *features, **term.attributes) if len(features) < len(term.inputs) else None
+    return (
+        editor.ours(term.op, *features, **term.attributes)
+        if len(features) < len(term.inputs)
+        else None
+    )
 
 
 @rule("Broadcast of a lookup", op.Expand(...) | op.Concat(...) | ANY + ANY | ANY - ANY | ANY * ANY)
@@ -82,6 +101,8 @@ def broadcast_indices(editor: Editor, term: Term) -> Term | None:
     if term.op == "Concat" and term.axis(term.get("axis")) != count:
         return None
     leading = broadcast_shapes(*(x.dims[:count] for x in (term, *operands)))
+    if any(term in origins(size) for size in term.dims):
+        return None
 
     def spread(x: Term) -> Term:
         rows = x.reshaped_from or x

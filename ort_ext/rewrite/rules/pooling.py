@@ -9,11 +9,11 @@ import re
 
 from onnx_ir import DataType
 
-from ort_ext.rewrite.analysis.sizes import Size, is_natural
+from ort_ext.rewrite.analysis.sizes import Size, broadcast_shapes, is_natural
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import ANY, Pattern, op
-from ort_ext.rewrite.programs.rows import as_lookup
+from ort_ext.rewrite.programs.rows import as_lookup, leading_axes
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.tables import Table, lookup_of
 from ort_ext.rewrite.rules.views import with_rank
@@ -47,7 +47,13 @@ class _Entries:
         return self.indices.dims[-1]
 
 
-def _entries(editor: Editor, rows: Term, each: Term, dims: tuple[Size, ...], axis: int) -> _Entries | None:
+def _is_only_pooled(term: Term) -> bool:
+    return all(node.op_type in _KINDS for node in term.value.consumers())
+
+
+def _entries(
+    editor: Editor, rows: Term, each: Term, dims: tuple[Size, ...], axis: int
+) -> _Entries | None:
     """`rows` and `each` broadcast to `dims`."""
     if (found := lookup_of(editor, rows)) is None or rows.rank != len(dims):
         return None
@@ -56,17 +62,22 @@ def _entries(editor: Editor, rows: Term, each: Term, dims: tuple[Size, ...], axi
     if axis >= rank or rows.dims[rank:] != dims[rank:]:
         return None
     # A program reads rows that are needed anyway, and pools them too.
-    if as_lookup(rows) and not all(x.op in _KINDS for x in editor.readers(rows)):
-        if not editor.has_one_reader(rows):
-            return None
+    is_shared = not (editor.has_one_reader(rows) or _is_only_pooled(rows))
+    if is_shared and as_lookup(rows) and axis >= leading_axes(rows):
+        return None
     if each:
         each = with_rank(editor, each, len(dims))
         if any(size != 1 for size in each.dims[rank:]):
             return None
-        each = editor.reshape(each, each.dims[:rank])
+        each = (
+            editor.op("Squeeze", each, editor.constant(range(rank, each.rank)))
+            if each.rank > rank
+            else each
+        )
     order = [*(at for at in range(rank) if at != axis), axis]
     indices, each = (
-        x and editor.op("Transpose", editor.expand(x, dims[:rank]), perm=order) for x in (indices, each)
+        x and editor.op("Transpose", editor.expand(x, dims[:rank]), perm=order)
+        for x in (indices, each)
     )
     return _Entries(table, indices, each)
 
@@ -85,7 +96,9 @@ def _weighted(editor: Editor, entries: _Entries, kind: str) -> Term:
     if kind in ("sum", "mean") or is_natural(entries.length - 1):
         return bags
     is_empty = editor.op("Equal", editor.sizes([entries.length]), editor.constant(0))
-    shift = editor.op("Where", is_empty, _nothing(editor, kind, bags.dtype), editor.constant(0, bags.dtype))
+    shift = editor.op(
+        "Where", is_empty, _nothing(editor, kind, bags.dtype), editor.constant(0, bags.dtype)
+    )
     return editor.op("Add", bags, editor.reshape(shift, []))
 
 
@@ -94,8 +107,12 @@ def _masked(editor: Editor, entries: _Entries, kind: str, filling: Term) -> Term
     one, axes = editor.constant([-1]), entries.indices.dims[:-1]
     counts = editor.op("ReduceSum", editor.cast(entries.each, DataType.INT64), one, keepdims=0)
     offsets = editor.op("CumSum", editor.flatten(counts), editor.constant(0), exclusive=1)
-    kept = editor.op("Compress", editor.flatten(entries.indices), editor.flatten(entries.each), axis=0)
-    bags = entries.table.bags(editor, kept, offsets, ABSENT, reduction="sum" if kind == "mean" else kind)
+    kept = editor.op(
+        "Compress", editor.flatten(entries.indices), editor.flatten(entries.each), axis=0
+    )
+    bags = entries.table.bags(
+        editor, kept, offsets, ABSENT, reduction="sum" if kind == "mean" else kind
+    )
     bags, length = editor.reshape(bags, [*axes, *bags.dims[1:]]), editor.sizes([entries.length])
     if kind == "mean":
         divisor = editor.op("Max", editor.cast(length, bags.dtype), editor.constant(1, bags.dtype))
@@ -104,7 +121,12 @@ def _masked(editor: Editor, entries: _Entries, kind: str, filling: Term) -> Term
         return bags
     counts = _by_row(editor, counts, bags)
     is_partial = editor.op("Less", counts, editor.reshape(length, []))
-    bound = editor.op("Where", is_partial, editor.constant(filling.fill, bags.dtype), _nothing(editor, kind, bags.dtype))
+    bound = editor.op(
+        "Where",
+        is_partial,
+        editor.constant(filling.fill, bags.dtype),
+        _nothing(editor, kind, bags.dtype),
+    )
     is_empty = editor.op("Equal", counts, editor.constant(0))
     return editor.op("Where", is_empty, bound, editor.op(kind.title(), bags, bound))
 
@@ -114,7 +136,7 @@ def _pool(editor: Editor, messages: Term, axis: int, kind: str) -> Term | None:
     if messages.op not in ("Mul", "Where"):
         entries = _entries(editor, messages, ABSENT, dims, axis)
         return entries and _weighted(editor, entries, kind)
-    if not all(x.op in _KINDS for x in editor.readers(messages)):
+    if not (editor.has_one_reader(messages) or _is_only_pooled(messages)):
         return None
     first, second = messages.inputs[-2:]
     for rows, other in [(first, second), (second, first)]:
@@ -123,7 +145,9 @@ def _pool(editor: Editor, messages: Term, axis: int, kind: str) -> Term | None:
                 return _weighted(editor, entries, kind)
         elif not other.is_weight or other.shape == ():
             is_neutral = other.fill == 0 or (kind in ("min", "max") and other.fill is not None)
-            mask = messages["condition"] if rows is first else editor.op("Not", messages["condition"])
+            mask = (
+                messages["condition"] if rows is first else editor.op("Not", messages["condition"])
+            )
             if is_neutral and (entries := _entries(editor, rows, mask, dims, axis)):
                 return _masked(editor, entries, kind, other)
     return None
@@ -152,8 +176,12 @@ def weighted_lookup(editor: Editor, term: Term) -> Term | None:
         return None
     else:
         weights = editor.op("Squeeze", weights, editor.constant([-2]))
-    dims = (*term.dims[: rows.rank - 2], *rows.dims[-2:])
+    dims = (*broadcast_shapes(weights.dims[:-1], rows.dims[:-2]), *rows.dims[-2:])
     column = editor.op("Unsqueeze", weights, editor.constant([-1]))
     entries = _entries(editor, rows, column, dims, rows.rank - 2)
     bags = entries and _weighted(editor, entries, "sum")
-    return bags and editor.reshape(bags, term.dims)
+    return (
+        editor.op("Unsqueeze", bags, editor.constant([-2]))
+        if bags and term.op == "MatMul"
+        else bags
+    )

@@ -52,16 +52,24 @@ def _reads_rows(reader: Term, table: Term) -> bool:
     return Table(table, "plain").takes(reader["weights"], reader["indices"])
 
 
-def quantizing_rule(bits: int) -> Rule:
-    if bits not in (4, 8, 16):
-        raise ValueError(f"bits is {bits!r}, but must be 4, 8 or 16")
+def quantizing_rule(terms: list[Term], bits: int) -> Rule:
+    """`terms` are all that the model computes."""
+    readers = (term for term in terms if term.op not in ("Shape", "Size"))
+    needed_whole = {
+        x.value for term in readers for x in term.inputs if x.is_weight and not _reads_rows(term, x)
+    }
     tables: dict[Term, Table] = {}
 
     def quantized(editor: Editor, table: Term) -> Table | None:
         array = table.array if table.is_weight and table.dtype == ir.DataType.FLOAT else None
-        if array is None or array.ndim != 2 or array.shape[1] < _NARROWEST or array.size < _FEWEST_ELEMENTS:
+        if (
+            array is None
+            or array.ndim != 2
+            or array.shape[1] < _NARROWEST
+            or array.size < _FEWEST_ELEMENTS
+        ):
             return None
-        if not all(reader and _reads_rows(reader, table) for reader in editor.readers(table)):
+        if table.value in needed_whole or table.value.is_graph_output():
             raise UnprovedError("it is also used as something other than a table")
         own = 8 if bits == 4 and array.shape[1] % 2 else bits
         pieces = np.array_split(array, min(array.size // _ELEMENTS_AT_ONCE + 1, len(array)))
@@ -70,7 +78,9 @@ def quantizing_rule(bits: int) -> Rule:
         return tables.setdefault(table, Table(stored, "plain" if own == 16 else f"fused{own}"))
 
     def rewrite(editor: Editor, term: Term) -> Term | None:
-        if not _reads_rows(term, term[0]) or not (table := tables.get(term[0]) or quantized(editor, term[0])):
+        if not _reads_rows(term, term[0]) or not (
+            table := tables.get(term[0]) or quantized(editor, term[0])
+        ):
             return None
         indices = term["indices"]
         if reduction := Reduction.of(term):

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+
 from onnx_ir import DataType
 
 from ort_ext import lowering
 from ort_ext.rewrite.analysis.layout import permutation
-from ort_ext.rewrite.analysis.sizes import origins, product
-from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, Term
+from ort_ext.rewrite.analysis.sizes import is_below, origins, product
+from ort_ext.rewrite.analysis.terms import EXACT, FLOATS, INTEGERS, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.patterns import Pattern, Variable, op
+from ort_ext.rewrite.programs.rows import columns_taken
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.reduction import Reduction
 from ort_ext.rewrite.rules.views import gathered_rows
@@ -48,7 +51,8 @@ def sum_along_last_axis(editor: Editor, term: Term) -> Term | None:
     if product(data.dims[axes[0] + 1 :]) != 1 or isinstance(data.dims[axes[0]], int):
         return None
     rows = editor.op("Squeeze", data, editor.constant(range(axes[0] + 1, data.rank)))
-    return editor.reshape(editor.op("ReduceSum", rows, editor.constant([-1]), keepdims=0), term.dims)
+    total = editor.op("ReduceSum", rows, editor.constant([-1]), keepdims=0)
+    return editor.op("Unsqueeze", total, editor.constant(range(total.rank, term.rank)))
 
 
 def _take(editor: Editor, table: Term, positions: Term, axis: int) -> Term | None:
@@ -93,3 +97,64 @@ def add_lookups(editor: Editor, term: Term) -> Term | None:
     count = editor.sizes(term.dims[:1])
     each = Reduction(left[0], lowering.counting(editor, count), "sum", "error", indices=left[1])
     return each.emit(editor, base=each.emit(editor, count=count), data=right[0], indices=right[1])
+
+
+@rule("Slow form of indexing", op.NonZero(...))
+def places_in_a_vector(editor: Editor, term: Term) -> Term | None:
+    mask = term["X"]
+    if (
+        mask.dtype != DataType.BOOL
+        or len(mask.shape or ()) != 1
+        or is_below(mask.dims[0], editor.target.fewest_of_a_vector)
+    ):
+        return None
+    places = editor.ours("RepeatIndices", editor.cast(mask, DataType.INT32))
+    return editor.op("Unsqueeze", places, editor.constant([0]))
+
+
+@rule("Slow form of indexing", op.Gather(...) | op.Slice(...))
+def column_of_pairs(editor: Editor, term: Term) -> Term | None:
+    """Transposing a list of index tuples is quicker than copying each element of one column."""
+    matrix, widest = term["data"], editor.target.widest_transposed_list
+    if matrix.dtype not in INTEGERS or len(matrix.shape or ()) != 2 or term.shape is None:
+        return None
+    (rows, width), is_column = matrix.dims, term.dims[1:] in [(), (1,)]
+    if not (is_column and term.dims[:1] == (rows,) and is_below(width, widest + 1)) or isinstance(
+        rows, int
+    ):
+        return None
+    if not (places := columns_taken(term, range(width))):  # type: ignore[arg-type]
+        return None
+    column = editor.op("Gather", editor.op("Transpose", matrix), editor.constant(places[0]))
+    return editor.op("Unsqueeze", column, editor.constant([1])) if term.rank == 2 else column
+
+
+def _unspread(editor: Editor, operand: Term, others: list[Term]) -> Term:
+    """What `operand` repeats, if broadcasting with the others would do that too."""
+    source = operand[0]
+    if (
+        operand.op not in ("Expand", "Tile")
+        or operand.shape is None
+        or len(source.shape or ()) != operand.rank
+    ):
+        return operand
+    for axis in range(-operand.rank, 0):
+        size, own = operand.dims[axis], source.dims[axis]
+        is_supplied = any(x.rank >= -axis and x.dims[axis] == size for x in others)
+        if own != size and not (own == 1 and is_supplied):
+            return operand
+    return source
+
+
+@rule(
+    "Repeats that broadcasting makes",
+    functools.reduce(
+        Pattern.__or__, (getattr(op, x)(...) for x in ("Add", "And", "Div", "Mul", "Sub", "Where"))
+    ),
+)
+def drop_repeats(editor: Editor, term: Term) -> Term | None:
+    for at, operand in enumerate(term.inputs if term.shape else ()):
+        others = [*term.inputs[:at], *term.inputs[at + 1 :]]
+        if (source := _unspread(editor, operand, others)) is not operand:
+            return editor.op(term.op, *others[:at], source, *others[at:])
+    return None

@@ -26,7 +26,9 @@ class Table:
     zero_points: Term | int = ABSENT
     block_size: int = 0
 
-    def bags(self, editor: Editor, indices: Term, offsets: Term, weights: Term, **options: Any) -> Term:
+    def bags(
+        self, editor: Editor, indices: Term, offsets: Term, weights: Term, **options: Any
+    ) -> Term:
         """Without `offsets`, the last axis of `indices` runs along a bag."""
         if self.format is None and offsets:
             return editor.ours("EmbeddingBag", self.stored, indices, offsets, weights, **options)
@@ -44,14 +46,18 @@ class Table:
         options |= {"format": self.format} if self.format != "plain" else {}
         options |= {"block_size": self.block_size} if self.block_size else {}
         weights = weights and editor.reshape(weights, indices.dims)
-        return editor.ours("QuantizedBag", table, indices, offsets, weights, self.scales, points, **options)
+        return editor.ours(
+            "QuantizedBag", table, indices, offsets, weights, self.scales, points, **options
+        )
 
     def takes(self, weights: Term, indices: Term) -> bool:
         """A quantized table takes only one weight for each index."""
         return not (self.format and weights) or product(weights.dims) == product(indices.dims)
 
     def lookup(self, editor: Editor, indices: Term) -> Term:
-        return self.bags(editor, editor.op("Unsqueeze", indices, editor.constant([-1])), ABSENT, ABSENT)
+        return self.bags(
+            editor, editor.op("Unsqueeze", indices, editor.constant([-1])), ABSENT, ABSENT
+        )
 
 
 def _format_of(codes: Term, scales: Term, zero_points: Term) -> str | None:
@@ -72,12 +78,23 @@ def _dequantized(node: Term, codes: Term) -> Table | None:
         return None
     if scales.rank < 2 and product(scales.dims) == 1:
         return Table(codes, format, scales, points)
-    is_by_row = node.get("axis") % 2 == (block_size > 0) and (format == "plain" or block_size % 2 == 0)
-    return Table(codes, format, scales, points, block_size) if is_by_row and codes is node["x"] else None
+    is_by_row = node.get("axis") % 2 == (block_size > 0) and (
+        format == "plain" or block_size % 2 == 0
+    )
+    return (
+        Table(codes, format, scales, points, block_size)
+        if is_by_row and codes is node["x"]
+        else None
+    )
 
 
 def _block_quantized(node: Term) -> Table | None:
-    codes, scales, points, bits = node["data"], node["scales"], node["zero_points"], node.get("bits")
+    codes, scales, points, bits = (
+        node["data"],
+        node["scales"],
+        node["zero_points"],
+        node.get("bits"),
+    )
     format = _format_of(codes, scales, points)
     if format is None or node.get("gather_axis") % 2 or not node.get("quantize_axis") % 2:
         return None
@@ -135,8 +152,20 @@ def lookup_of(editor: Editor, term: Term) -> tuple[Table, Term] | None:
     # Quantizing rows again, with the table's own scale, gives back their codes.
     if term.op == "DequantizeLinear" and inner.op == "QuantizeLinear":
         found = lookup_of(editor, inner["x"])
-        if found and found[0].stored.dtype == inner.dtype and product(found[0].scales.shape or ()) == 1:
+        if (
+            found
+            and found[0].stored.dtype == inner.dtype
+            and product(found[0].scales.shape or ()) == 1
+        ):
             table = found[0]
-            pairs = [(x[at], own) for x in (term, inner) for at, own in [(1, table.scales), (2, table.zero_points)]]
-            return found if table.format == "plain" and all(_are_equal(*pair) for pair in pairs) else None
+            pairs = [
+                (x[at], own)
+                for x in (term, inner)
+                for at, own in [(1, table.scales), (2, table.zero_points)]
+            ]
+            return (
+                found
+                if table.format == "plain" and all(_are_equal(*pair) for pair in pairs)
+                else None
+            )
     return None

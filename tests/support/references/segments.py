@@ -248,7 +248,11 @@ def dequantized(table, scales=None, zero_points=None, format="plain", block_size
         shapes = [(), (-(-rows * blocks // 2),), (rows, -(-blocks // 2))]
         require(zero_points.shape in shapes)
         points = _unpacked(np.atleast_1d(zero_points), format == "int4")
-        forms = [lambda: points[0], lambda: points[: rows * blocks].reshape(rows, blocks), lambda: points[:, :blocks]]
+        forms = [
+            lambda: points[0],
+            lambda: points[: rows * blocks].reshape(rows, blocks),
+            lambda: points[:, :blocks],
+        ]
         zero_points = forms[zero_points.ndim]()
     zeros, factors = (
         np.full((rows, blocks), default) if x is None else by_block(x)
@@ -279,7 +283,9 @@ def quantized_bag(
     if offsets is None:
         expected = padded_bag(*given, weights, reduction, padding_idx)
     else:
-        expected = embedding_bag(*given, offsets, weights, reduction, include_last_offset, padding_idx)
+        expected = embedding_bag(
+            *given, offsets, weights, reduction, include_last_offset, padding_idx
+        )
     # A product of a code and its factor may be rounded before the offset cancels it.
     largest = abs(rows).max(initial=0) * (1 if weights is None else abs(weights).max(initial=0))
     cancelled = form.get("format", "").startswith("fused") * 8 * largest * np.finfo(np.float32).eps
