@@ -164,6 +164,9 @@ def _free_reserved_names(graph: ir.Graph) -> None:
     for value in values:
         is_public = value.is_graph_input() or value.is_graph_output()
         if (value.name or "").startswith("_inlfunc_") and not is_public:
+            # Renaming a stored tensor would change the caller's model.
+            if isinstance(value.const_value, ir.serde.TensorProtoTensor):
+                value.const_value = ir.tensor(value.const_value.numpy())
             value.name = next(free)
 
 

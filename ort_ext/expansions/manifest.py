@@ -40,7 +40,9 @@ class Entry:
 
 
 def constant_of(value: ir.Value) -> ir.TensorProtocol | None:
-    tensor = None if value.is_graph_input() else ir.convenience.get_const_tensor(value)
+    node, tensor = value.producer(), None if value.is_graph_input() else value.const_value
+    if node is not None and node.op_type == "Constant" and "value" in node.attributes:
+        tensor = node.attributes["value"].as_tensor()
     return None if isinstance(tensor, ir.ExternalTensor) and not tensor.base_dir else tensor
 
 

@@ -75,9 +75,7 @@ def _unfolded(port: Port, constants: list[ir.Value]) -> ir.Value:
     found = [x.reshape(shape) for x in found]
     require(bool(found) and all(np.array_equal(x, found[0]) for x in found[1:]), "it is lost")
     tensor = ir.tensor(np.asarray(found[0], order="C"), name=port.name)
-    return ir.Value(
-        name=port.name, const_value=tensor, type=ir.TensorType(dtype), shape=tensor.shape
-    )
+    return ir.val(port.name, dtype, shape, const_value=tensor)
 
 
 def _recover(model: ir.Model, entry: Entry, values: dict[str | None, ir.Value]) -> None:

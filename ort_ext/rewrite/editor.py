@@ -95,7 +95,7 @@ class Editor:
 
     def initializer(self, tensor: ir.TensorProtocol, like: Term, suffix: str) -> Term:
         """A new one in the graph of the initializer `like`, and named after it."""
-        name = tensor.name = self._new_name(f"{like.value.name}_{suffix}")  # type: ignore[misc]
+        name = tensor.name = self._new_name(f"{like.value.name}_{suffix}")
         value = ir.val(name, tensor.dtype, tensor.shape.numpy(), const_value=tensor)
         assert like.value.graph is not None
         like.value.graph.register_initializer(value)

@@ -170,6 +170,9 @@ class Optimizer:
             while self._target.runs_programs and not improve(passes.ABSORB)[0].has_tried_programs:
                 pass
             last = settle(passes.FUSE)
+            if any(term.op == "NonZero" for term in last.terms):
+                improve(passes.LIST_PLACES)
+                last = settle(passes.FUSE)
             if sort := sorting_rule(last.terms, self._target):
                 improve(passes.grouping(sort))
                 last = settle(passes.FUSE)

@@ -161,12 +161,13 @@ _MERGE = (
     biases.bias_or_residual,
     biases.relu,
     streamline.add_lookups,
-    streamline.places_in_a_vector,
     streamline.column_of_pairs,
     lookups.lookup_of_codes,
 )
 FUSE = Pass("Fusing", _ABSORB + _MERGE, tidies=True, makes_programs=True)
 
+# A NonZero that is still there feeds more than a Compress could.
+LIST_PLACES = Pass("Fusing", (streamline.places_in_a_vector,), tidies=True)
 
 # What the runtime lacks in float64 and no program has taken is supplied, in a model of any kind.
 SUPPLY = Pass("Supplying float64", (float64.by_other_operators, float64.by_a_program))

@@ -100,7 +100,9 @@ def _run_tf2onnx(source: Any, concrete: Any, opset: int, options: dict[str, Any]
             )
         except ValueError as error:
             raise ConversionError(f"tf2onnx cannot convert this model: {error}") from error
-    model = ir.from_proto(optimizer.optimize_graph(graph).make_model("converted by ort-ext"))
+    model: ir.Model = ir.from_proto(
+        optimizer.optimize_graph(graph).make_model("converted by ort-ext")
+    )
     freezing.restore_constants(model, arrays)
     try:
         expand_formulas(model)

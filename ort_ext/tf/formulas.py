@@ -10,6 +10,7 @@ import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 from tf2onnx.graph import Graph, Node
@@ -55,7 +56,7 @@ def formula(*names: str, **fixed: Any) -> Callable[[Formula], Formula]:
                     [
                         graph.get_dtype(name),
                         graph.get_shape(name),
-                        array.tolist() if is_short else None,
+                        np.asarray(array).tolist() if is_short else None,
                     ]
                 )
             wanted = inspect.signature(function).parameters

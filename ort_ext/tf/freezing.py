@@ -14,7 +14,7 @@ MOST_BYTES = 256 << 20
 def freeze(
     source: Any, concrete: Any, inputs: list[str], outputs: list[str]
 ) -> tuple[Any, Any, dict[str, Any]]:
-    """The graph, its hash tables, and the array that each of its further placeholders stands for."""
+    """The graph, its hash tables, and the array for each placeholder that it has gained."""
     sizes = (math.prod(x.shape) * x.dtype.size for x in concrete.variables)
     is_large = sum(sizes) > MOST_BYTES
     with tf.device("/cpu:0"):

@@ -207,16 +207,10 @@ def ragged_to_tensor(
         steps = _counting(size(axis, lengths.reduce("Max", 0)))
         starts, own = (op("Unsqueeze", op("Gather", x, places), [-1]) for x in (splits, lengths))
         places = where(steps < own, starts + steps, total)
-    inner = range(len(levels) + 1, rank)
-    row_shape = concat(
-        wanted.slice([0], [0]),
-        *(size(x, values.shape.slice([at], [at + 1])) for at, x in enumerate(inner, 1)),
+    padded = concat(
+        values.slice([0], total), op("Expand", default, concat([1], values.shape.slice([1])))
     )
-    kept = op("Slice", values, [0] * (len(inner) + 1), concat(total, row_shape))
-    if inner:
-        kept = op("Pad", kept, concat([0] * (len(inner) + 2), row_shape - kept.shape.slice([1])))
-    padded = concat(kept, op("Expand", default, concat([1], row_shape)))
-    if inner:
+    if rank > len(levels) + 1:
         return op("Gather", padded, places)
     return op("GatherElements", padded, places.reshape([-1])).reshape(places.shape)
 

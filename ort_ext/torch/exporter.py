@@ -92,7 +92,7 @@ def export(
         exact_constants(),
         opt_einsum.flags(enabled=False),
     ):
-        stock = with_gradients(traceable, lambda: export_with_torch(traceable))
+        stock = with_gradients(traceable, lambda: export_with_torch(model=traceable))
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)
     if opset_version and opset_version < _OLDEST_TRACED_OPSET:

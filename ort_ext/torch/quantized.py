@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -94,7 +94,7 @@ class _Unpacked(nn.Module):
         ending = ending if is_wide else ending.half()
         codes = table.int_repr().reshape(len(factors), -1)
         self.register_buffer("weight", torch.cat([codes, ending.view(torch.uint8)], 1))
-        self.bag = functools.partial(_bag, 8 if is_wide else 4)
+        self.bag: Callable[..., Any] = functools.partial(_bag, 8 if is_wide else 4)
         self.is_bag = isinstance(layer, quantized.EmbeddingBag)
         self.options = {
             x: getattr(layer, x, False) for x in ("pruned_weights", "include_last_offset")

@@ -115,7 +115,11 @@ def test_a_sparse_tensor_as_input_is_one_lookup_node(cpu):
         return tf.nn.embedding_lookup_sparse(table, ids, None, max_norm=None)
 
     model = convert(lookup, [tf.SparseTensorSpec([None, None], tf.int64)])
-    assert not {"Unique", "Gather"} & {node.op_type for node in model.graph.node}
+    assert "Unique" not in {node.op_type for node in model.graph.node}
+    assert (
+        model.graph.node[-1].input[0]
+        == max(model.graph.initializer, key=lambda x: len(x.dims)).name
+    )
     Exported(model, cpu).check([ids.indices, ids.values, ids.dense_shape], {"mean": lookup(ids)})
 
 

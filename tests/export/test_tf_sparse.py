@@ -127,7 +127,7 @@ def test_ragged_tensors_even_with_only_empty_rows(cpu):
             "cut": rows.to_tensor(-1, shape=[None, 2]),
             "more_rows": by_id.to_tensor(shape=[6, None]),
             "nested": nested.to_tensor(5),
-            "wide": tf.gather(table, rows).to_tensor(shape=tf.stack([-1, 3, tf.size(ids)])),
+            "wide": tf.gather(table, rows).to_tensor(shape=[None, 2, 3]),
             "sum": tf.reduce_sum(tf.gather(table, rows), 1),
             "repeated": tf.repeat(table[: tf.size(splits) - 1], rows.row_lengths(), axis=0),
         }

@@ -28,7 +28,8 @@ POOLINGS = {
     "mean": "y = ReduceMean(rows, one)",
     "max": "y = ReduceMax<keepdims=0>(rows, one)",
     "sequence first": "y = ReduceMin<keepdims=0>(rows, zero)",
-    "masked": "m = Mul(f, rows) s = ReduceSum(m, one) n = ReduceSum(f, one) c = Max(n, half) y = Div(s, c)",
+    "masked": "m = Mul(f, rows) s = ReduceSum(m, one) n = ReduceSum(f, one)"
+    " c = Max(n, half) y = Div(s, c)",
     "weighted max": "m = Mul(rows, v) y = ReduceMax<keepdims=0>(m, one)",
     "chosen sum": "m = Where(k, rows, nought) y = ReduceSum<keepdims=0>(m, one)",
     "chosen mean": "m = Where(k, nought, rows) y = ReduceMean<keepdims=0>(m, one)",
@@ -104,7 +105,8 @@ INT4, UINT4 = ml_dtypes.int4, ml_dtypes.uint4
 QUANTIZED = {
     "dynamic": ("g = Gather(q, i) rows = DequantizeLinear(g, s, z)", np.uint8, 48, (), ()),
     "pairs": (
-        "t = DequantizeLinear(q, s, z) g = Gather(t, i) c = QuantizeLinear(g, s, z) rows = DequantizeLinear(c, s, z)",
+        "t = DequantizeLinear(q, s, z) g = Gather(t, i) c = QuantizeLinear(g, s, z)"
+        " rows = DequantizeLinear(c, s, z)",
         np.int8, 48, (), (),
     ),
     "by row": (WHOLE.format("<axis=0>"), np.int8, 48, (50,), (50,)),
@@ -192,7 +194,8 @@ def test_attention_over_a_history_stores_no_rows():
     body = """
         keys = Gather(table, i) candidate = Gather(table, j) column = Unsqueeze(candidate, one)
         shape = Shape(keys) query = Expand(column, shape) gap = Sub(query, keys)
-        x = Concat<axis=2>(query, keys, gap) scores = MatMul(x, weight) shares = Softmax<axis=1>(scores)
+        x = Concat<axis=2>(query, keys, gap) scores = MatMul(x, weight)
+        shares = Softmax<axis=1>(scores)
         weighted = Mul(keys, shares) y = ReduceSum<keepdims=0>(weighted, one)
     """
     model = parse(

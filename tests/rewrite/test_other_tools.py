@@ -22,7 +22,7 @@ quantization = pytest.importorskip("onnxruntime.quantization")
 
 
 class Recommender(torch.nn.Module):
-    """It has every kind of lookup, and products of features, a Snake and dense layers after them."""
+    """It has every kind of lookup, and then products of features, a Snake and dense layers."""
 
     def __init__(self):
         super().__init__()

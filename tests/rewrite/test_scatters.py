@@ -312,7 +312,7 @@ def test_masked_edges(mask):
     masks = [ids(2, 9) > 0, np.zeros(9, bool), np.ones(4, bool)]
     feeds = [{"x": floats(4), "i": ids(4, 9), "keep": keep} for keep in masks]
     result, _ = check(model, *feeds)
-    assert ("NonZero" in op_counts(result)) == (mask == "keep")
+    assert ("*RepeatIndices" in op_counts(result)) == (mask == "keep")
 
 
 @pytest.mark.parametrize("addend", ["x", "row"])

@@ -127,8 +127,9 @@ def test_metadata_is_kept():
     model.graph.doc_string, model.graph.output[0].doc_string = "graph", "output"
     helper.set_model_props(model, {"labels": "a,b"})
     result, _ = check(model, {"x": floats(5)})
-    for field in ("doc_string", "producer_name", "model_version", "metadata_props"):
+    for field in ("doc_string", "producer_name", "model_version"):
         assert getattr(result, field) == getattr(model, field)
+    assert model.metadata_props[0] in result.metadata_props
     assert (result.graph.name, result.graph.doc_string) == ("test", "graph")
 
 

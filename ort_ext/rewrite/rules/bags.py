@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from onnx_ir import DataType
@@ -68,7 +69,7 @@ class Bags:
             else (int(array[-1]),) == self.indices.dims
         )
 
-    def emit(self, editor: Editor, kind: str, **attributes: int) -> Term:
+    def emit(self, editor: Editor, kind: str, **attributes: Any) -> Term:
         attributes |= {} if self.offsets else {"include_last_offset": 1}
         inputs = self.indices, self.offsets or self.bounds, self.weights
         return self.table.bags(editor, *inputs, reduction=kind, **attributes)
@@ -268,6 +269,12 @@ def default_loop(editor: Editor, term: Term) -> Term | None:
         return None
     is_cast = term.op == "Cast" == source.op and source[0].dtype == term.dtype in FLOATS
     if term.op == "Cast" and not (is_cast and source.dtype == DataType.FLOAT):
+        return None
+    if (
+        term is joined
+        and source.op == "Cast"
+        and any(x.op_type == "Cast" for x in term.value.consumers())
+    ):
         return None
     parts = _split(editor, source[0] if is_cast else source)
     if parts is None or editor.branch(bag, "then_branch").shape != (1, *source.dims[1:]):

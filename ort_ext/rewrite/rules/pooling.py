@@ -59,7 +59,8 @@ def _entries(
         return None
     table, indices = found
     rank = indices.rank
-    if axis >= rank or rows.dims[rank:] != dims[rank:]:
+    # A single bag in a loop is left for the rules that replace the whole loop.
+    if (rank == 1 and rows.depth > 1) or axis >= rank or rows.dims[rank:] != dims[rank:]:
         return None
     # A program reads rows that are needed anyway, and pools them too.
     is_shared = not (editor.has_one_reader(rows) or _is_only_pooled(rows))
@@ -124,7 +125,7 @@ def _masked(editor: Editor, entries: _Entries, kind: str, filling: Term) -> Term
     bound = editor.op(
         "Where",
         is_partial,
-        editor.constant(filling.fill, bags.dtype),
+        editor.constant(filling.fill or 0, bags.dtype),
         _nothing(editor, kind, bags.dtype),
     )
     is_empty = editor.op("Equal", counts, editor.constant(0))
@@ -135,7 +136,7 @@ def _pool(editor: Editor, messages: Term, axis: int, kind: str) -> Term | None:
     dims = messages.dims
     if messages.op not in ("Mul", "Where"):
         entries = _entries(editor, messages, ABSENT, dims, axis)
-        return entries and _weighted(editor, entries, kind)
+        return _weighted(editor, entries, kind) if entries else None
     if not (editor.has_one_reader(messages) or _is_only_pooled(messages)):
         return None
     first, second = messages.inputs[-2:]
@@ -179,7 +180,7 @@ def weighted_lookup(editor: Editor, term: Term) -> Term | None:
     dims = (*broadcast_shapes(weights.dims[:-1], rows.dims[:-2]), *rows.dims[-2:])
     column = editor.op("Unsqueeze", weights, editor.constant([-1]))
     entries = _entries(editor, rows, column, dims, rows.rank - 2)
-    bags = entries and _weighted(editor, entries, "sum")
+    bags = _weighted(editor, entries, "sum") if entries else None
     return (
         editor.op("Unsqueeze", bags, editor.constant([-2]))
         if bags and term.op == "MatMul"

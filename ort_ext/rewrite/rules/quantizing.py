@@ -1,4 +1,4 @@
-"""Stores embedding tables in fewer bits. This alone of the rules changes results, and is asked for."""
+"""Stores embedding tables in fewer bits. That changes results, so it is done only on request."""
 
 from __future__ import annotations
 

@@ -148,7 +148,7 @@ def lookup_of(editor: Editor, term: Term) -> tuple[Table, Term] | None:
         return Table(inner["data"], "plain"), inner["indices"]
     if term.op == "DequantizeLinear" and _is_gather_of_rows(inner):
         table = _dequantized(term, inner["data"])
-        return table and (table, inner["indices"])
+        return (table, inner["indices"]) if table else None
     # Quantizing rows again, with the table's own scale, gives back their codes.
     if term.op == "DequantizeLinear" and inner.op == "QuantizeLinear":
         found = lookup_of(editor, inner["x"])

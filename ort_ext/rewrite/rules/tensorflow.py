@@ -45,7 +45,8 @@ def _padded_segments(data: Variable, ids: Variable, filler: Variable, grid: Vari
     )
     listed = grid.of(op.ScatterND(-1, places, _in_order(ids, 1), reduction="none"))
     rows = op.Gather(op.Concat(data, number(filler), axis=0), listed, axis=0)
-    return functools.reduce(Pattern.__or__, (getattr(op, x)(rows, ..., keepdims=0) for x in _KINDS))
+    each: list[Pattern] = [getattr(op, x)(rows, ..., keepdims=0) for x in _KINDS]
+    return functools.reduce(Pattern.__or__, each)
 
 
 def _is_counted_by_tf2onnx(count: Term) -> bool:

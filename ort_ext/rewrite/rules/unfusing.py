@@ -1,4 +1,4 @@
-"""Takes apart the nodes that the runtime fused before it saved a model. It fuses them again on load."""
+"""Takes apart the nodes that the runtime fused before saving. It fuses them again on load."""
 
 from __future__ import annotations
 
