@@ -16,6 +16,7 @@ SUITES = (
     "recommenders",
     "tf_functions",
     "models",
+    "searches",
     "segments",
     "activations",
     "others",

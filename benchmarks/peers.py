@@ -18,6 +18,8 @@ _MODULES = {
     "JAX": "jax",
     "OpenVINO": "openvino",
     "PyG": "torch_geometric",
+    "SciPy": "scipy",
+    "torch_cluster": "torch_cluster",
 }
 
 

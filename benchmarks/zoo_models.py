@@ -89,9 +89,9 @@ class Layers(nn.Module):
         super().__init__()
         self.layers, self.between = nn.ModuleList(layers), between()
 
-    def forward(self, x: Tensor, edges: Tensor) -> Tensor:
+    def forward(self, x: Tensor, *graph: Tensor) -> Tensor:
         for depth, layer in enumerate(self.layers):
-            x = layer(self.between(x) if depth else x, edges)
+            x = layer(self.between(x) if depth else x, *graph)
         return x
 
 
@@ -127,6 +127,32 @@ def pna() -> Workload:
     return _twice(lambda: gnn.PNAConv(64, 64, kinds, scalers, degrees), nodes=5000)
 
 
+def rgcn() -> Workload:
+    small, large = ((*_graph(n, 10 * n), torch.randint(8, (10 * n,))) for n in (50, 10_000))
+    return Workload(Layers(gnn.RGCNConv(64, 64, 8), gnn.RGCNConv(64, 64, 8)), small, large)
+
+
+class FixedGraph(nn.Module):
+    def __init__(self, layout: torch.layout, nodes: int = 10_000) -> None:
+        super().__init__()
+        self.layers = Layers(*(gnn.GCNConv(64, 64, normalize=False) for _ in range(2)))
+        matrix = torch.sparse_coo_tensor(
+            random_edges(nodes, 10 * nodes), torch.rand(10 * nodes), (nodes, nodes)
+        )
+        self.register_buffer("adjacency", matrix.coalesce().to_sparse(layout=layout))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.layers(x, self.adjacency)
+
+
+def gcn_csr(layout: torch.layout = torch.sparse_csr) -> Workload:
+    return Workload(FixedGraph(layout), (torch.randn(10_000, 64),), (torch.randn(10_000, 64),))
+
+
+def gcn_coo() -> Workload:
+    return gcn_csr(torch.sparse_coo)
+
+
 class LinkScores(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -154,25 +180,37 @@ class _TwoSages(nn.Module):
 class Shop(nn.Module):
     KINDS = (("user", "buys", "item"), ("item", "sold_to", "user"), ("user", "follows", "user"))
 
-    def __init__(self) -> None:
+    METADATA = ["user", "item"], list(KINDS)
+
+    def __init__(self, *layers: nn.Module) -> None:
         super().__init__()
-        self.network = gnn.to_hetero(_TwoSages(), (["user", "item"], list(self.KINDS)))
+        self.layers = nn.ModuleList(layers)
 
     def forward(
         self, users: Tensor, items: Tensor, buys: Tensor, sold_to: Tensor, follows: Tensor
     ) -> Inputs:
         edges = dict(zip(self.KINDS, (buys, sold_to, follows), strict=True))
-        x = self.network({"user": users, "item": items}, edges)
+        x = {"user": users, "item": items}
+        for layer in self.layers:
+            x = layer(x, edges)
         return x["user"], x["item"]
 
 
-def hetero_sage() -> Workload:
+def _shop(*layers: nn.Module) -> Workload:
     def shop(users: int, items: int, sales: int) -> Inputs:
         buys = torch.stack([torch.randint(count, (sales,)) for count in (users, items)])
         features = torch.randn(users, 64), torch.randn(items, 64)
         return *features, buys, buys.flip(0), random_edges(users, sales // 2)
 
-    return Workload(Shop(), shop(50, 30, 170), shop(6000, 4000, 40_000))
+    return Workload(Shop(*layers), shop(50, 30, 170), shop(6000, 4000, 40_000))
+
+
+def hetero_sage() -> Workload:
+    return _shop(gnn.to_hetero(_TwoSages(), Shop.METADATA))
+
+
+def hgt() -> Workload:
+    return _shop(*(gnn.HGTConv(64, 64, Shop.METADATA, heads=4) for _ in range(2)))
 
 
 def _molecules(count: int, atom_features: int, bond_features: int) -> Inputs:
@@ -194,13 +232,20 @@ class MoleculeNetwork(nn.Module):
     def forward(self, x: Tensor, e: Tensor, edges: Tensor, batch: Tensor, graphs: Tensor) -> Tensor:
         x, e = self.atoms_in(x), self.bonds_in(e)
         for layer, norm in zip(self.layers, self.norms, strict=True):
-            x = x + norm(layer(x, edges, e)).relu()
+            is_global = isinstance(layer, gnn.GPSConv)
+            y = layer(x, edges, batch, edge_attr=e) if is_global else layer(x, edges, e)
+            x = x + norm(y).relu()
         return self.head(gnn.global_mean_pool(x, batch, graphs.size(0)))
 
 
 def gine(count: int = 32) -> Workload:
     module = MoleculeNetwork([gnn.GINEConv(mlp(128, 128, 128)) for _ in range(5)], 128)
     return Workload(module, _molecules(3, 39, 10), _molecules(count, 39, 10))
+
+
+def gps() -> Workload:
+    layers = [gnn.GPSConv(64, gnn.GINEConv(mlp(64, 64, 64)), heads=4) for _ in range(3)]
+    return Workload(MoleculeNetwork(layers, 64), _molecules(3, 39, 10), _molecules(32, 39, 10))
 
 
 def nnconv() -> Workload:

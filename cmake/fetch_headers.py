@@ -1,6 +1,6 @@
-"""Put the ONNX Runtime and Highway headers under PREFIX/include, from conda-forge.
+"""Put the headers of ONNX Runtime, Highway and nanoflann under PREFIX/include, from conda-forge.
 
-Neither project's wheels hold headers. Nothing is linked, so linux-64's serve every platform.
+No wheel of theirs holds headers. Nothing is linked, so linux-64's serve every platform.
 Usage: python fetch_headers.py PREFIX
 """
 
@@ -14,6 +14,9 @@ SHA256_BY_PACKAGE = {
         "b7bfb985994f2fd5efec3e513e07f4ee54b5b452db93f9e3c377fbffc4a1561c"
     ),
     "libhwy ==1.4.0 h57c4cff_2": "06ab9eb5db305b29f0f671dced4a43eca4b0c1990351bad963d25341057f74d4",
+    "nanoflann ==1.6.1 hff21bea_0": (
+        "0141796f802039a40d3e2bce0d1183040f8cd2c53453455cb1401df1eb01d478"
+    ),
 }
 
 

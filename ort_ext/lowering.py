@@ -1,4 +1,4 @@
-"""Any scatter as our ScatterReduce, which works on whole rows along axis 0.
+"""Any scatter as our ScatterReduce, which takes whole rows along axis 0, or as ScatterAlong.
 
 The optimizer and the PyTorch exporter both lower through these, each with its own builder. A size
 is passed as an int64 vector of one element.
@@ -20,8 +20,10 @@ class Builder(Protocol[V]):
     def constant(self, content: Any, dtype: DataType = DataType.INT64) -> V: ...
 
 
-def scatter_rows(b: Builder[V], base: V, ids: V, data: V, dtype: DataType, **options: Any) -> V:
-    """ScatterReduce with `options` as its attributes, for any type, and as torch rounds."""
+def _scatter(
+    op_type: str, b: Builder[V], base: V, ids: V, data: V, dtype: DataType, **options: Any
+) -> V:
+    """That operator with `options` as its attributes, for any type, and as torch rounds."""
 
     def widened(value: V) -> V:
         return b.op("Cast", value, to=int(DataType.INT64))
@@ -32,14 +34,22 @@ def scatter_rows(b: Builder[V], base: V, ids: V, data: V, dtype: DataType, **opt
     if options["reduction"] == "mean" and not dtype.is_floating_point():
         # torch rounds an integer mean down, and ScatterReduce toward zero.
         options["reduction"] = "sum"
-        total = widened(scatter_rows(b, base, ids, data, dtype, **options))
-        count = b.ours("ScatterReduce", ones_like(base), ids, ones_like(data), **options)
+        total = widened(_scatter(op_type, b, base, ids, data, dtype, **options))
+        count = b.ours(op_type, ones_like(base), ids, ones_like(data), **options)
         wide = b.op("Div", b.op("Sub", total, b.op("Mod", total, count)), count)
-    elif dtype in SCHEMAS["ScatterReduce"].types:
-        return b.ours("ScatterReduce", base, ids, data, **options)
+    elif dtype in SCHEMAS[op_type].types:
+        return b.ours(op_type, base, ids, data, **options)
     else:
-        wide = b.ours("ScatterReduce", widened(base), ids, widened(data), **options)
+        wide = b.ours(op_type, widened(base), ids, widened(data), **options)
     return b.op("Cast", wide, to=int(dtype))
+
+
+def scatter_rows(b: Builder[V], base: V, ids: V, data: V, dtype: DataType, **options: Any) -> V:
+    return _scatter("ScatterReduce", b, base, ids, data, dtype, **options)
+
+
+def scatter_along(b: Builder[V], base: V, index: V, data: V, dtype: DataType, **options: Any) -> V:
+    return _scatter("ScatterAlong", b, base, index, data, dtype, **options)
 
 
 def counting(b: Builder[V], size: V) -> V:

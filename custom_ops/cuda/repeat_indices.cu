@@ -33,9 +33,7 @@ void repeat_indices(Context& context, Stream& stream) {
   stream.download(found, starts + size, sizeof(found));
   const auto [total, is_bad] = found;
   if (is_bad || total < 0 || total > kMaxMessages) {
-    std::vector<int64_t> copy(size);
-    stream.download(copy.data(), counts.data, size * size_of(counts.type));
-    total_of_counts({copy.data(), counts.type}, size);
+    total_of_counts(stream.on_host(counts.indices(), size), size);
     fail("the counts changed during the run");
   }
   auto* out = static_cast<int64_t*>(context.output(0, {total}));

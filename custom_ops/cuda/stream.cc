@@ -34,6 +34,12 @@ void Stream::download(void* host, const void* device, size_t bytes) {
   wait();
 }
 
+HostIndices Stream::on_host(IndexArray array, int64_t count) {
+  HostIndices copy = {std::vector<int64_t>(array ? count : 0), array.type};
+  if (array) download(copy.words.data(), array.data, count * size_of(array.type));
+  return copy;
+}
+
 cudaLaunchConfig_t Stream::configure(Grid grid) {
   if (grid.blocks > INT32_MAX) {
     fail("the inputs need ", grid.blocks, " blocks of threads, but CUDA allows ", INT32_MAX);

@@ -25,6 +25,14 @@ inline Grid threads_sharing(int64_t items) {
   return {std::min(divide_up(items, kBlock), kMaxBlocks)};
 }
 
+// A copy of an array of indices. It serves as that array for as long as it lives.
+struct HostIndices {
+  std::vector<int64_t> words;
+  DType type;
+
+  operator IndexArray() const { return {words.data(), type}; }
+};
+
 class Stream {
  public:
   // Makes the stream's device current and leaves it so, as the provider does on a run's own thread.
@@ -61,7 +69,16 @@ class Stream {
     check(cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 
-  // Both wait for the stream.
+  template <class T>
+  T* upload(std::span<const T> values) {
+    T* copy = scratch<T>(values.size());
+    check(cudaMemcpyAsync(copy, values.data(), values.size_bytes(), cudaMemcpyHostToDevice,
+                          enqueue()));
+    return copy;
+  }
+
+  // These wait for the stream.
+  HostIndices on_host(IndexArray array, int64_t count);
   void download(void* host, const void* device, size_t bytes);
   template <class T>
   T read(const T* device) {

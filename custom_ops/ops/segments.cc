@@ -171,6 +171,7 @@ void require_sortable(const Tensor& ids) {
 }
 
 Shape SegmentPlan::output_shape() const {
+  if (given_shape) return *given_shape;
   Shape shape = bag_axes.value_or(Shape{segments.count});
   shape.insert(shape.end(), row_shape.begin(), row_shape.end());
   return shape;

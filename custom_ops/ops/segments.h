@@ -81,6 +81,7 @@ struct SegmentPlan {
   Shape row_shape = {};
   // Set for bags of one length, which lie along these axes. The back end makes their offsets.
   std::optional<Shape> bag_axes = {};
+  std::optional<Shape> given_shape = {};  // The output's, if that is not a row for each segment.
 
   Shape output_shape() const;
   int64_t bag_length() const { return messages.count / std::max<int64_t>(segments.count, 1); }

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import ShapeInferencePass
 
-from ort_ext.expansions import activations, bags, manifest, others, programs, segments  # noqa: F401  (they register)
+from ort_ext.expansions import activations, bags, manifest, others, programs, searches, segments  # noqa: F401  (they register)
 from ort_ext.expansions.expr import LOWEST_OPSET, Body, Expr, NoBodyError, require
 from ort_ext.expansions.inlining import callees_first, inline_functions
 from ort_ext.expansions.opset import all_nodes, raise_ir_version, raise_opset, standard_opset

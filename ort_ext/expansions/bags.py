@@ -15,8 +15,8 @@ from ort_ext.expansions.expr import (
     isnan,
     maximum,
     op,
+    repeated,
     require,
-    stack_of,
     where,
 )
 from ort_ext.expansions.registry import expansion
@@ -55,7 +55,7 @@ def _by_loop(read: Read, indices: Expr, weights: Expr | None, bounds: Expr, redu
         starts.shape.slice([0], [1]),
         read(indices.slice([0], [0]), None).shape.slice([1]),
     )
-    pooled = tuple(x.reshape(bags, row_shape) for x in stack_of(bags.reshape([]), reduce_bag))
+    pooled = tuple(x.reshape(bags, row_shape) for x in repeated(bags.reshape([]), reduce_bag))
     return _finish(
         pooled, (ends - starts).reshape(bags, full(row_shape.shape, 1, INT64)), reduction
     )

@@ -155,25 +155,31 @@ def op(
     return Expr(body, results[result], dtype or common)
 
 
-def stack_of(count: Expr, step: Callable[[Expr], Sequence[Expr]]) -> list[Expr]:
-    """Each result of step(0), step(1) and so on, stacked. With no steps the shapes are made up."""
+def repeated(count: Expr, step: Callable[..., Sequence[Expr]], *state: Expr) -> list[Expr]:
+    """A loop. `step` takes its number and the state, and gives the next state and any more results.
+
+    This gives the last state, and a stack of each other result. With no steps, a stack's shape is
+    made up.
+    """
     body, outer = count.body, count.body.tape
     counter, goes_on = (ir.Value(type=ir.TensorType(x), shape=ir.Shape([])) for x in (INT64, BOOL))
+    carried = [Expr(body, ir.Value(type=ir.TensorType(x.dtype)), x.dtype) for x in state]
     always = body.constant(True, BOOL)
     body.tape = inner = ir.tape.Tape()
-    results = [op("Identity", Expr(body, goes_on, BOOL)), *step(Expr(body, counter, INT64))]
+    still = op("Identity", Expr(body, goes_on, BOOL)).value
+    results = step(Expr(body, counter, INT64), *carried)
     body.tape = outer
+    inputs = [counter, goes_on, *(x.value for x in carried)]
     # A name may not hide one of the graph around it.
-    for at, value in enumerate([counter, goes_on, *(x for n in inner.nodes for x in n.outputs)]):
+    for at, value in enumerate([*inputs, *(x for node in inner.nodes for x in node.outputs)]):
         value.name = f"loop{len(outer.nodes)}_{at}"
-    for result in results[1:]:
+    for result in results:
         result.value.dtype = result.dtype
-    results[0].value.type, results[0].value.shape = goes_on.type, goes_on.shape
-    graph = ir.Graph([counter, goes_on], [x.value for x in results], nodes=inner.nodes, name="step")
-    stacks = outer.op_multi_out(
-        "Loop", [count.value, always.value], {"body": graph}, num_outputs=len(results) - 1
-    )
-    return [Expr(body, stack, x.dtype) for stack, x in zip(stacks, results[1:], strict=True)]
+    still.type, still.shape = goes_on.type, goes_on.shape
+    graph = ir.Graph(inputs, [still, *(x.value for x in results)], nodes=inner.nodes, name="step")
+    given = [x.value for x in (count, always, *state)]
+    outputs = outer.op_multi_out("Loop", given, {"body": graph}, num_outputs=len(results))
+    return [Expr(body, output, x.dtype) for output, x in zip(outputs, results, strict=True)]
 
 
 def concat(*parts: Operand) -> Expr:

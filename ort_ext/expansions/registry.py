@@ -5,19 +5,21 @@ by keyword. It returns the outputs.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from ort_ext.expansions.expr import FLOAT, Expr, isnan, where
 
 Expansion = Callable[..., Expr | tuple[Expr, ...]]
 Formula = Callable[..., Expr]
+F = TypeVar("F", bound=Expansion)
 
 EXPANSIONS: dict[str, Expansion] = {}
 
 
-def expansion(op_type: str) -> Callable[[Expansion], None]:
-    def register(function: Expansion) -> None:
+def expansion(op_type: str) -> Callable[[F], F]:
+    def register(function: F) -> F:
         EXPANSIONS[op_type] = function
+        return function
 
     return register
 

@@ -1,6 +1,7 @@
 """The segment operators, on ScatterElements: ScatterND's reductions race in the stock runtime."""
 
 import math
+from typing import Any
 
 import onnx_ir as ir
 
@@ -174,6 +175,57 @@ def scatter_reduce(
     if not include_self:
         rows = where(sizes > 0, rows, kept)
     return rows.reshape(base.shape).cast(base.dtype)
+
+
+@expansion("ScatterAlong")
+def scatter_along(
+    base: Expr,
+    index: Expr,
+    updates: Expr,
+    *,
+    axis: int,
+    span: int,
+    reduction: str,
+    include_self: int,
+    negative_ids: str,
+) -> Expr:
+    sizes, first = (
+        base.shape,
+        base.shape.shape + axis if axis < 0 else base.body.constant([axis], INT64),
+    )
+    outer, positions, inner, count = (
+        concat([1], x).reduce("Prod", 0)
+        for x in (
+            sizes.slice([0], first),
+            sizes.slice(first, first + span),
+            sizes.slice(first + span),
+            updates.shape.slice(first, first + 1),
+        )
+    )
+    index = index.cast(INT64)
+    index = where(index < 0, index + positions, index) if negative_ids == "wrap" else index
+    index = checked(index, (index < 0) | ~(index < positions))
+    shape = concat(outer, count, inner)
+    index = op(
+        "Expand", index.reshape(where(index.shape.shape > 1, shape, concat([1], count, [1]))), shape
+    )
+    rows, data = base.reshape(outer, positions, inner), updates.reshape(shape)
+    if reduction == "replace":
+        return (
+            op("ScatterElements", rows.widen(), index, data.widen(), axis=1)
+            .cast(base.dtype)
+            .reshape(sizes)
+        )
+    blocks, columns = (op("Range", 0, x.reshape([]), 1) for x in (outer, inner))
+    ids = (op("Unsqueeze", blocks, [1, 2]) * positions + index) * inner + columns
+    options: dict[str, Any] = {
+        "reduction": reduction,
+        "include_self": include_self,
+        "negative_ids": "error",
+    }
+    return scatter_reduce(
+        base.reshape([-1]), ids.reshape([-1]), data.reshape([-1]), None, None, **options
+    ).reshape(sizes)
 
 
 @expansion("SegmentSoftmax")

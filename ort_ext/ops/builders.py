@@ -13,6 +13,7 @@ __all__ = [
     "elu",
     "elu_grad",
     "embedding_bag",
+    "farthest_points",
     "group_by_window",
     "hard_shrink",
     "hard_shrink_grad",
@@ -23,6 +24,7 @@ __all__ = [
     "lisht_grad",
     "mish",
     "mish_grad",
+    "neighbours",
     "padded_bag",
     "pairwise_dot",
     "quantized_add",
@@ -37,7 +39,9 @@ __all__ = [
     "relu_grad",
     "repeat_indices",
     "row_program",
+    "scatter_along",
     "scatter_reduce",
+    "search_sorted",
     "segment_reduce",
     "segment_softmax",
     "selu",
@@ -217,6 +221,45 @@ def sort_segments(
         name,
         negative_ids=negative_ids,
     )
+
+
+def neighbours(
+    points: str,
+    query_ids: str,
+    point_ids: str,
+    *,
+    point_batch: str | None = None,
+    radius: str | None = None,
+    queries: str | None = None,
+    query_batch: str | None = None,
+    k: int,
+    exclude_self: int = 0,
+    name: str | None = None,
+) -> NodeProto:
+    """For each query, the k nearest points of its cloud that lie within the radius, nearest
+    first. Without queries, the points are the queries."""
+    return make_node(
+        "Neighbours",
+        [points, point_batch, radius, queries, query_batch],
+        [query_ids, point_ids],
+        name,
+        k=k,
+        exclude_self=exclude_self,
+    )
+
+
+def farthest_points(
+    points: str,
+    point_ids: str,
+    *,
+    batch: str | None = None,
+    ratio: str | None = None,
+    count: int | None = None,
+    name: str | None = None,
+) -> NodeProto:
+    """Samples each cloud: its first point, and then always the one that is farthest from those
+    taken."""
+    return make_node("FarthestPoints", [points, batch, ratio], [point_ids], name, count=count)
 
 
 def lisht(x: str, y: str, *, name: str | None = None) -> NodeProto:
@@ -436,10 +479,51 @@ def sparsemax_grad(
     return make_node("SparsemaxGrad", [dy, y], [dx], name, axis=axis)
 
 
+def scatter_along(
+    base: str,
+    index: str,
+    updates: str,
+    out: str,
+    *,
+    axis: int = 0,
+    span: int = 1,
+    reduction: Literal["sum", "prod", "min", "max", "mean", "replace"] = "sum",
+    include_self: int = 1,
+    negative_ids: Literal["error", "wrap"] = "error",
+    name: str | None = None,
+) -> NodeProto:
+    """ScatterReduce along any axis, or along `span` axes as if they were one. The index is a
+    vector, or has the shape of the updates."""
+    return make_node(
+        "ScatterAlong",
+        [base, index, updates],
+        [out],
+        name,
+        axis=axis,
+        span=span,
+        reduction=reduction,
+        include_self=include_self,
+        negative_ids=negative_ids,
+    )
+
+
 def repeat_indices(counts: str, indices: str, *, name: str | None = None) -> NodeProto:
     """Lists each index i of the vector counts[i] times, in order. That turns the lengths of
     ragged rows into segment ids."""
     return make_node("RepeatIndices", [counts], [indices], name)
+
+
+def search_sorted(
+    sorted: str,
+    values: str,
+    places: str,
+    *,
+    side: Literal["left", "right"] = "left",
+    name: str | None = None,
+) -> NodeProto:
+    """For each value, how many elements of the sorted row are less than it or, on the right
+    side, not greater. One row serves all values, or each row of values has its own."""
+    return make_node("SearchSorted", [sorted, values], [places], name, side=side)
 
 
 def row_program(

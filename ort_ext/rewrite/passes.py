@@ -10,6 +10,7 @@ from ort_ext.rewrite.rules import (
     activations,
     bags,
     biases,
+    distances,
     divisions,
     einsums,
     faults,
@@ -18,6 +19,7 @@ from ort_ext.rewrite.rules import (
     interactions,
     lookups,
     mends,
+    neighbourhoods,
     pointwise,
     pooling,
     scatters,
@@ -65,6 +67,8 @@ FIND_FAULTS = Pass("Checking", (), marks=FAULTS)
 _RECOGNIZE = (
     scatters.scatter_elements,
     scatters.scatter_nd,
+    scatters.between_transposes,
+    scatters.absorb_reshape,
     scatters.exclude_self,
     scatters.drop_bound,
     scatters.drop_base,
@@ -94,6 +98,7 @@ _RECOGNIZE = (
     activations.snake,
     activations.snake_by_cosine,
     sparsemax.sparsemax,
+    distances.nearest_neighbours,
 )
 
 # The later passes would hide those patterns. They run only on a model that has one of these
@@ -114,7 +119,7 @@ RECOGNIZE = Pass(
     "Recognizing",
     _RECOGNIZE,
     marks=FAULTS,
-    invitations=(lookups.joined_features,),
+    invitations=(lookups.joined_features, neighbourhoods.layer_over_neighbours),
     tidies_after=WORTH_FUSING,
 )
 
@@ -146,6 +151,8 @@ _ABSORB = (*UNFUSE.rules, *_RECOGNIZE, *_ALGEBRA, absorb.absorb_weights, absorb.
 _INTO_ROWS = (
     pointwise.pointwise_conv,
     pointwise.step_before_transpose,
+    neighbourhoods.reduce_before_transpose,
+    neighbourhoods.reduce_over_neighbours,
     einsums.rows_first,
     einsums.keep_rows,
     lookups.broadcast_indices,

@@ -8,6 +8,7 @@ if not (find_spec("torch") and find_spec("onnxscript")):
     )
 
 from ort_ext.torch.exporter import export
+from ort_ext.torch.failures import ExportError
 from ort_ext.torch.functional import (
     in_top_k,
     lisht,
@@ -26,8 +27,10 @@ from ort_ext.torch.modules import (
     Snake,
     Sparsemax,
 )
+from ort_ext.torch.points import fps, knn, knn_graph, radius, radius_graph
 
 __all__ = [
+    "ExportError",
     "InTopK",
     "LiSHT",
     "RationalTanh",
@@ -36,8 +39,13 @@ __all__ = [
     "Snake",
     "Sparsemax",
     "export",
+    "fps",
     "in_top_k",
+    "knn",
+    "knn_graph",
     "lisht",
+    "radius",
+    "radius_graph",
     "rational_tanh",
     "segment_reduce",
     "segment_softmax",

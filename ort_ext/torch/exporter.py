@@ -1,34 +1,26 @@
 """`torch.onnx.export` with our operators."""
 
-import contextlib
-import functools
 import io
 import logging
 import os
-import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import onnx
 import onnxruntime
 import torch
 from onnxscript.version_converter import convert_version
-from torch.backends import opt_einsum
-from torch.fx.experimental.symbolic_shapes import guard_or_true
 from torch.onnx.verification import verify_onnx_program
 
 from ort_ext.expansions import attach_functions, detach_functions
 from ort_ext.rewrite import rewrite
 from ort_ext.rewrite.targets import TargetName
 from ort_ext.session import create_session
-from ort_ext.torch import bags, layers, scatters  # noqa: F401  (they register translations)
+from ort_ext.torch import bags, counting, layers, scatters  # noqa: F401  (they register translations)
 from ort_ext.torch.constants import exact_constants
-from ort_ext.torch.gradients import with_gradients
 from ort_ext.torch.nodes import TRANSLATIONS
-from ort_ext.torch.quantized import traceable_tables
-from ort_ext.torch.substitutes import with_substitutes
+from ort_ext.torch.tracing import export_with_torch
 
 logger = logging.getLogger(__name__)
 
@@ -76,23 +68,14 @@ def export(
         warnings.warn(
             "dynamo=False is ignored: the TorchScript exporter gets scatters wrong", stacklevel=2
         )
-    export_with_torch = functools.partial(
-        torch.onnx.export,
-        args=args,
+    stock = export_with_torch(
+        model,
+        args,
         custom_translation_table=TRANSLATIONS | (custom_translation_table or {}),
         opset_version=opset_version and max(opset_version, _OLDEST_TRACED_OPSET),
         optimize=optimize,
         **options,
     )
-    # In ordering an einsum's products, torch would fix every size at the example's.
-    with (
-        traceable_tables(model) as traceable,
-        with_substitutes(traceable),
-        _traceable_attention(model),
-        exact_constants(),
-        opt_einsum.flags(enabled=False),
-    ):
-        stock = with_gradients(traceable, lambda: export_with_torch(model=traceable))
     assert stock is not None and stock.exported_program is not None
     bags.check_bags(stock.exported_program)
     if opset_version and opset_version < _OLDEST_TRACED_OPSET:
@@ -136,29 +119,3 @@ def _verify(program: Program) -> None:
                 stacklevel=3,
             )
     program.release()
-
-
-@contextlib.contextmanager
-def _traceable_attention(model: object) -> Iterator[None]:
-    """Lets PyG's GATConv be traced with its self loops.
-
-    It filters the edges by value, then takes a shortcut if there are none, which a tracer cannot
-    decide. The long way is right for no edges too, so the tracer is told to take it.
-    """
-
-    def assuming_edges(edge_update: Callable[..., Any]) -> Callable[..., Any]:
-        def call(**inputs: Any) -> Any:
-            if "index" in inputs and guard_or_true(has_edges := inputs["index"].numel() != 0):
-                torch._check(has_edges)  # type: ignore[no-untyped-call]
-            return edge_update(**inputs)
-
-        return call
-
-    gat = getattr(sys.modules.get("torch_geometric.nn"), "GATConv", ())
-    modules = model.modules() if isinstance(model, torch.nn.Module) else ()
-    with contextlib.ExitStack() as patches:
-        for layer in modules:
-            if isinstance(layer, gat):
-                replacement = assuming_edges(layer.edge_update)
-                patches.enter_context(mock.patch.object(layer, "edge_update", replacement))
-        yield

@@ -17,11 +17,10 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.fx.experimental import proxy_tensor
 from torch.nn.utils.stateless import _reparametrize_module
-from torch.overrides import _pop_mode, _push_mode
 from torch.utils import _pytree as pytree
 
 from ort_ext.torch.forms import FORMS
-from ort_ext.torch.substitutes import Substituting
+from ort_ext.torch.substitutes import Substituting, unrecorded
 
 T = TypeVar("T")
 aten = torch.ops.aten
@@ -87,7 +86,7 @@ def _replaying(model: torch.nn.Module) -> Callable[..., Any]:
             layouts.append(shape)
             return results
 
-        with _unrecorded():
+        with unrecorded():
             traced = proxy_tensor.make_fx(flat, _decompositions(), "symbolic", True)(*tensors)
         traced.graph.eliminate_dead_code()
         for node in traced.graph.nodes:
@@ -99,18 +98,6 @@ def _replaying(model: torch.nn.Module) -> Callable[..., Any]:
 
 def _leaf(tensor: Tensor, like: Tensor) -> Tensor:
     return tensor.detach().requires_grad_(like.requires_grad)
-
-
-@contextlib.contextmanager
-def _unrecorded() -> Iterator[None]:
-    """Hides all that happens from the exporter's own tracer."""
-    modes = [_pop_mode() for _ in range(torch._C._len_torch_function_stack())]  # type: ignore[no-untyped-call]
-    try:
-        with proxy_tensor.disable_proxy_modes_tracing():
-            yield
-    finally:
-        for mode in reversed(modes):
-            _push_mode(mode)  # type: ignore[no-untyped-call]
 
 
 def _padded_slice(

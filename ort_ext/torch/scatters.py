@@ -40,17 +40,7 @@ def scatter_slices(
     """Scatters whole slices along `axis`."""
     if axis == 0:
         return lowering.scatter_rows(RECORDER, base, ids, data, dtype_of(base), **options)
-    size, row_shape = op.Shape(base, start=axis, end=axis + 1), op.Shape(base, start=axis + 1)
-    blocks = op.ReduceProd(op.Shape(base, end=axis))
-    # torch refuses a negative id, so it is made one that the lowering refuses.
-    ids = op.Cast(ids, to=INT64)
-    merged = lowering.in_every_block(RECORDER, op.Where(op.Less(ids, 0), size, ids), blocks, size)
-    rows, messages = (
-        op.Reshape(x, op.Concat(count, row_shape, axis=0), allowzero=1)
-        for x, count in [(base, op.Mul(blocks, size)), (data, op.Shape(merged))]
-    )
-    out = lowering.scatter_rows(RECORDER, rows, merged, messages, dtype_of(base), **options)
-    return op.Reshape(out, op.Shape(base), allowzero=1)
+    return lowering.scatter_along(RECORDER, base, ids, data, dtype_of(base), axis=axis, **options)
 
 
 def row_ids(index: ir.Value, axis: int) -> ir.Value | None:
@@ -87,6 +77,10 @@ def scatter_reduce(
     covers_rows = all(dims(index)[at] == dims(self)[at] for at in range(rank) if at != axis)
     if covers_rows and (ids := row_ids(index, axis)) is not None:
         return scatter_slices(self, axis, ids, src, options)
+    if covers_rows:
+        return lowering.scatter_along(
+            RECORDER, self, index, src, dtype_of(self), axis=axis, **options
+        )
     at = op.GatherElements(lowering.positions(RECORDER, self), index, axis=axis)
     return lowering.scatter_positions(RECORDER, self, at, src, dtype_of(self), **options)
 

@@ -129,7 +129,7 @@ def test_index_from_tile_and_from_a_constant():
     feeds = {"x": floats(4, 3), "u": floats(7, 3)}
     assert check(parse(signature, body, index=index), feeds)[1].operators == {"ScatterReduce": 1}
     index[5, 1] = (index[5, 0] + 1) % 4
-    check_left_alone(parse(signature, body, index=index), "vary along a row")
+    check_left_alone(parse(signature, body, index=index), "quicker")
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,6 @@ def test_intermediates_that_are_outputs_survive():
 @pytest.mark.parametrize(
     ("signature", "reason"),
     [
-        ("(float[N, 3] x, int64[E, 3] index, float[E, 3] u) => (float[N, 3] y)", "vary"),
         ("(float[N, 3] x, int64[E, 1] index, float[E, 1] u) => (float[N, 3] y)", "narrower"),
         ("(float[N, F] x, int64[E, 1] index, float[E, 1] u) => (float[N, F] y)", "narrower"),
         ("(uint8[N] x, int64[E] index, uint8[E] u) => (uint8[N] y)", "no kernel for uint8"),
@@ -264,7 +263,8 @@ def test_stale_value_info_is_not_believed():
         "column = Abs(i)  u = Neg(v)  size = Shape(u)  index = Expand(column, size)"
         'y = ScatterElements<reduction = "add">(x, index, u)',
     )
-    check_left_alone(model, "vary")
+    feeds = {"x": floats(4, 3), "i": abs(ids(3, 7, 3)), "v": floats(7, 3)}
+    assert check(model, feeds)[1].operators == {"ScatterAlong": 1}
 
 
 def test_scatter_of_constants_is_left_for_the_runtime_to_fold():
@@ -367,7 +367,9 @@ def test_lone_scatter_stays_where_fixed_sizes_show_no_gain(base, updates, axis, 
         y = ScatterElements<axis = {axis}, reduction = "add">(x, index, u)"""
     model = parse(signature, body)
     if replaced:
-        assert optimize_with_report(model)[1].operators == {"ScatterReduce": 1}
+        assert optimize_with_report(model)[1].operators == {
+            ["ScatterReduce", "ScatterAlong"][axis]: 1
+        }
     else:
         check_left_alone(model, "the runtime's own is quicker")
 

@@ -5,6 +5,7 @@ import numpy as np
 from tests.support.arrays import normal, numbers
 from tests.support.calls import Call
 from tests.support.references import ACTIVATIONS, REFERENCES
+from tests.support.references.expected import working_type
 
 OPERATORS = sorted(REFERENCES)
 ELEMENTWISE = [f"{op}{suffix}" for op in ACTIVATIONS for suffix in ("", "Grad")]
@@ -42,6 +43,17 @@ def sample(op, dtype=np.float32, rows=7, seed=0):
             return Call(op, table, *given, format="int4", block_size=8)
         case "RepeatIndices":
             return Call(op, below(4))
+        case "ScatterAlong":
+            return Call(op, x, below(3, (rows, 4, 5)), floats(rows, 4, 5), axis=1)
+        case "Neighbours":
+            points, queries = (normal((rows, 3), working_type(dtype), random) for _ in range(2))
+            batch = np.sort(below(2))
+            return Call(op, points, batch, points.dtype.type(2), queries, batch.copy(), k=2)
+        case "FarthestPoints":
+            points = normal((rows, 3), working_type(dtype), random)
+            return Call(op, points, np.sort(below(2)), points.dtype.type(0.5))
+        case "SearchSorted":
+            return Call(op, np.sort(below(9)), below(9, (rows, 3)))
         case "SegmentSoftmax":
             return Call(op, floats(rows, 3), below(rows // 2), count)
         case "SortSegments":

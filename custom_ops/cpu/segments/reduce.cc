@@ -1,4 +1,6 @@
 // SegmentReduce, ScatterReduce and the bags.
+#include "cpu/segments/reduce.h"
+
 #include "cpu/kernels.h"
 #include "cpu/segments/by_runs.h"
 #include "cpu/segments/by_tables.h"
@@ -8,9 +10,8 @@
 #include "cpu/segments/strategy.h"
 
 ORT_EXT_BEGIN_ISA
-namespace {
 
-void reduce(Context& context, SegmentPlan plan) {
+void reduce_segments(Context& context, SegmentPlan plan) {
   if (plan.bag_axes) {
     const int64_t bags = plan.segments.count, length = plan.bag_length();
     int64_t* offsets = context.scratch<int64_t>(bags);
@@ -39,12 +40,10 @@ void reduce(Context& context, SegmentPlan plan) {
   reduce_ordered(context, plan, Order(plan, sort_messages(context, plan)), out);
 }
 
-}  // namespace
-
-void segment_reduce(Context& context) { reduce(context, plan_segment_reduce(context)); }
-void scatter_reduce(Context& context) { reduce(context, plan_scatter_reduce(context)); }
-void embedding_bag(Context& context) { reduce(context, plan_embedding_bag(context)); }
-void padded_bag(Context& context) { reduce(context, plan_padded_bag(context)); }
-void quantized_bag(Context& context) { reduce(context, plan_quantized_bag(context)); }
+void segment_reduce(Context& context) { reduce_segments(context, plan_segment_reduce(context)); }
+void scatter_reduce(Context& context) { reduce_segments(context, plan_scatter_reduce(context)); }
+void embedding_bag(Context& context) { reduce_segments(context, plan_embedding_bag(context)); }
+void padded_bag(Context& context) { reduce_segments(context, plan_padded_bag(context)); }
+void quantized_bag(Context& context) { reduce_segments(context, plan_quantized_bag(context)); }
 
 ORT_EXT_END_ISA

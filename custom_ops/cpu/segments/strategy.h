@@ -16,7 +16,7 @@ enum class Strategy {
 };
 
 // ORT_EXT_STRATEGY, as it was when the session was made.
-struct ForcedStrategy final : NodeState {
+struct ForcedStrategy : NodeState {
   std::optional<Strategy> strategy;
 };
 

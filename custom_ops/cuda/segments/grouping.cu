@@ -153,17 +153,12 @@ IdSummary Grouping::summary() const {
 }
 
 void Grouping::fail_as_on_cpu() const {
-  std::vector<std::vector<int64_t>> copies;
-  const auto move_to_host = [&](IndexArray& array, int64_t count) {
-    if (!array) return;
-    void* copy = copies.emplace_back(count).data();
-    stream_.download(copy, array.data, count * size_of(array.type));
-    array.data = copy;
-  };
   SegmentPlan plan = plan_;
-  move_to_host(plan.segments.ids, plan.messages.count);
-  move_to_host(plan.segments.offsets, plan.segments.count + plan.segments.has_last_offset);
-  move_to_host(plan.messages.indices, plan.messages.count);
+  const HostIndices ids = stream_.on_host(plan.segments.ids, plan.messages.count),
+                    offsets = stream_.on_host(plan.segments.offsets,
+                                              plan.segments.count + plan.segments.has_last_offset),
+                    indices = stream_.on_host(plan.messages.indices, plan.messages.count);
+  plan.segments.ids = ids, plan.segments.offsets = offsets, plan.messages.indices = indices;
   fail_on_bad_index(plan);
 }
 

@@ -1,4 +1,6 @@
 // SegmentReduce, ScatterReduce and the bags.
+#include "cuda/segments/reduce.h"
+
 #include "cuda/kernels.h"
 #include "cuda/packet.cuh"
 #include "cuda/segments/codes.cuh"
@@ -235,7 +237,9 @@ __global__ void space_evenly(int64_t count, int64_t step, int64_t* offsets) {
   if (thread_index() < count) offsets[thread_index()] = thread_index() * step;
 }
 
-void reduce(Context& context, Stream& stream, SegmentPlan plan) {
+}  // namespace
+
+void reduce_segments(Context& context, Stream& stream, SegmentPlan plan) {
   if (plan.bag_axes) {
     int64_t* offsets = stream.scratch<int64_t>(plan.segments.count);
     stream.launch(space_evenly, thread_for_each(plan.segments.count), plan.segments.count,
@@ -287,26 +291,24 @@ void reduce(Context& context, Stream& stream, SegmentPlan plan) {
   });
 }
 
-}  // namespace
-
 void segment_reduce(Context& context, Stream& stream) {
-  reduce(context, stream, plan_segment_reduce(context));
+  reduce_segments(context, stream, plan_segment_reduce(context));
 }
 
 void scatter_reduce(Context& context, Stream& stream) {
-  reduce(context, stream, plan_scatter_reduce(context));
+  reduce_segments(context, stream, plan_scatter_reduce(context));
 }
 
 void embedding_bag(Context& context, Stream& stream) {
-  reduce(context, stream, plan_embedding_bag(context));
+  reduce_segments(context, stream, plan_embedding_bag(context));
 }
 
 void padded_bag(Context& context, Stream& stream) {
-  reduce(context, stream, plan_padded_bag(context));
+  reduce_segments(context, stream, plan_padded_bag(context));
 }
 
 void quantized_bag(Context& context, Stream& stream) {
-  reduce(context, stream, plan_quantized_bag(context));
+  reduce_segments(context, stream, plan_quantized_bag(context));
 }
 
 }  // namespace ort_ext::cuda

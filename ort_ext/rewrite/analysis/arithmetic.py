@@ -159,12 +159,19 @@ def _gemm(t: Term) -> None:
     t.shape = (t["A"].dims[bool(t.get("transA"))], t["B"].dims[not t.get("transB")])
 
 
+def is_pointwise(conv: Term) -> bool:
+    is_narrow = all(size == 1 for size in conv["W"].dims[2:]) and not any(conv.get("pads") or ())
+    return is_narrow and set(conv.get("strides") or [1]) == {1}
+
+
 @infers("Conv")
 def _conv(t: Term) -> None:
     """The weights give the rank and the channels, even after an operator that nothing infers."""
     require(t["W"].rank > 2)
     channels, _, *kernel = t["W"].dims
-    set_shape(t, [t[0].shape[0] if t[0].shape else None, channels, *[None] * len(kernel)])
+    keeps_sizes = is_pointwise(t) and len(t[0].shape or ()) == t["W"].rank
+    sizes = t[0].dims[2:] if keeps_sizes else [None] * len(kernel)
+    set_shape(t, [t[0].shape[0] if t[0].shape else None, channels, *sizes])
 
 
 @infers("STFT")

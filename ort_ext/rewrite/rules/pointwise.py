@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from onnx_ir import DataType
 
+from ort_ext.rewrite.analysis.arithmetic import is_pointwise
 from ort_ext.rewrite.analysis.layout import permutation
 from ort_ext.rewrite.analysis.sizes import product
 from ort_ext.rewrite.analysis.terms import Term
@@ -17,17 +18,14 @@ from ort_ext.rewrite.rule import rule
 TITLE = "1 x 1 Conv as a dense layer"
 
 
-def _has_channels_last(moved: Term) -> bool:
-    last = moved.rank - 1
-    return moved.dtype == DataType.FLOAT and permutation(moved) == [0, last, *range(1, last)]
+def has_channels_last(moved: Term) -> bool:
+    return moved.dtype == DataType.FLOAT and permutation(moved)[:2] == [0, moved.rank - 1]
 
 
 @rule(TITLE, lambda moved: op.Conv(moved.of(op.Transpose(...)), ...))
 def pointwise_conv(editor: Editor, term: Term, moved: Term) -> Term | None:
     weights, bias = term["W"], term["B"]
-    is_pointwise = product(weights.dims[2:]) == 1 and not any(term.get("pads") or ())
-    is_plain = term.get("group") == 1 and set(term.get("strides") or [1]) == {1}
-    if not (is_pointwise and is_plain and _has_channels_last(moved)):
+    if not (is_pointwise(term) and term.get("group") == 1 and has_channels_last(moved)):
         return None
     matrix = editor.op("Transpose", editor.reshape(weights, weights.dims[:2]))
     rows = editor.op("MatMul", moved["data"], matrix)
@@ -44,7 +42,7 @@ def _after_a_conv(moved: Variable) -> Pattern:
 @rule(TITLE, _after_a_conv)
 def step_before_transpose(editor: Editor, term: Term, moved: Term) -> Term | None:
     rows, node = moved["data"], term.value.producer()
-    if not (node and len(node.outputs) == 1 and _has_channels_last(moved)):
+    if not (node and len(node.outputs) == 1 and has_channels_last(moved)):
         return None
     if not editor.is_private([moved], term):
         return None

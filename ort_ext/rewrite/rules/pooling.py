@@ -19,7 +19,7 @@ from ort_ext.rewrite.rules.tables import Table, lookup_of
 from ort_ext.rewrite.rules.views import with_rank
 
 TITLE = "Lookup and pooling"
-_KINDS = {"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ReduceMin": "min"}
+KINDS = {"ReduceSum": "sum", "ReduceMean": "mean", "ReduceMax": "max", "ReduceMin": "min"}
 _WEIGHTED_SUM = re.compile(r"(\w*)(\w),\1\2(\w)->\1\3")
 
 _GATHER = op.Gather(...)
@@ -31,7 +31,7 @@ _ROWS = (
     | op.QuantizedBag(...)
 )
 _MESSAGES = _ROWS | _ROWS * ANY | op.Where(ANY, _ROWS, ANY) | op.Where(ANY, ANY, _ROWS)
-_POOLED = functools.reduce(Pattern.__or__, (getattr(op, x)(_MESSAGES, ...) for x in _KINDS))
+_POOLED = functools.reduce(Pattern.__or__, (getattr(op, x)(_MESSAGES, ...) for x in KINDS))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +48,7 @@ class _Entries:
 
 
 def _is_only_pooled(term: Term) -> bool:
-    return all(node.op_type in _KINDS for node in term.value.consumers())
+    return all(node.op_type in KINDS for node in term.value.consumers())
 
 
 def _entries(
@@ -158,7 +158,7 @@ def _pool(editor: Editor, messages: Term, axis: int, kind: str) -> Term | None:
 def reduced_lookup(editor: Editor, term: Term) -> Term | None:
     if term.shape is None or len(axes := term.reduced_axes()) != 1:
         return None
-    bags = _pool(editor, term["data"], axes[0], _KINDS[term.op])
+    bags = _pool(editor, term["data"], axes[0], KINDS[term.op])
     if bags and term.get("keepdims"):
         return editor.op("Unsqueeze", bags, editor.constant(axes))
     return bags

@@ -1,19 +1,20 @@
-"""Standard scatters that reduce whole rows become ScatterReduce."""
+"""Standard scatters that reduce whole rows become ScatterReduce, and the others ScatterAlong."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from typing import Any
 
 from onnx_ir import DataType
 
 from ort_ext import lowering
-from ort_ext.rewrite.analysis.layout import TO_THE_END
+from ort_ext.rewrite.analysis.layout import TO_THE_END, permutation
 from ort_ext.rewrite.analysis.sizes import is_below, product
 from ort_ext.rewrite.analysis.terms import ABSENT, FLOATS, INTEGERS, Term, UnprovedError
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import Pattern, exactly, op
+from ort_ext.rewrite.patterns import ANY, Pattern, exactly, op
 from ort_ext.rewrite.rule import TOO_SMALL, rule
 from ort_ext.rewrite.rules.reduction import Reduction
 from ort_ext.rewrite.rules.views import in_every_block, merge_axes, vector_along
@@ -58,10 +59,28 @@ def _unproved_axes(scatter: Term, base: Term) -> list[int]:
     return list(unequal)
 
 
+def _is_lone(editor: Editor, scatter: Term) -> bool:
+    """Otherwise ScatterReduce also saves making the messages, or may merge with another scatter."""
+    index = scatter["indices"]
+    spread = index["input"] if index.op == "Expand" else index
+    is_own = all(map(editor.has_one_reader, {index, spread, spread.reshaped_from or spread}))
+    return is_own and scatter["updates"].op not in ("Gather", "GatherND", "GatherElements", "Mul")
+
+
+def _lower_whole(editor: Editor, scatter: Term, base: Term, options: dict[str, Any]) -> Term:
+    index, updates, axis = scatter["indices"], scatter["updates"], axis_of(scatter)
+    if vector_along(editor, index, axis) is not None:
+        index = slice_ids(editor, scatter)
+        if product(base.dims[:axis]) == 1 or not _is_lone(editor, scatter):
+            ids = in_every_block(editor, index, base.dims[: axis + 1])
+            rows, messages = (merge_axes(editor, x, axis + 1) for x in (base, updates))
+            return lowering.scatter_rows(editor, rows, ids, messages, scatter.dtype, **options)
+    return lowering.scatter_along(editor, base, index, updates, scatter.dtype, axis=axis, **options)
+
+
 def lower_slices(editor: Editor, scatter: Term, base: Term, **options: Any) -> Term:
-    """A ScatterElements of whole slices, into `base`, as ScatterReduce with these `options`."""
-    axis, dims = axis_of(scatter), base.dims
-    ids, unproved = slice_ids(editor, scatter), _unproved_axes(scatter, base)
+    """A ScatterElements, into `base`, as our operator with these `options`."""
+    dims, unproved = base.dims, _unproved_axes(scatter, base)
     # What the index does not cover is cut off, and joined on again afterwards.
     corner, margins = base, []
     for other in unproved:
@@ -72,10 +91,7 @@ def lower_slices(editor: Editor, scatter: Term, base: Term, **options: Any) -> T
         scatter["indices"].dims[at] if at in unproved else n for at, n in enumerate(dims)
     ]
     corner = editor.reshape(corner, covered_dims)
-    ids = in_every_block(editor, ids, covered_dims[: axis + 1])
-    rows, messages = (merge_axes(editor, x, axis + 1) for x in (corner, scatter["updates"]))
-    rows = lowering.scatter_rows(editor, rows, ids, messages, scatter.dtype, **options)
-    result = editor.reshape(rows, covered_dims)
+    result = editor.reshape(_lower_whole(editor, scatter, corner, options), covered_dims)
     for other, margin in zip(unproved[::-1], margins[::-1], strict=True):
         result = editor.op("Concat", result, margin, axis=other)
     return editor.reshape(result, dims)
@@ -102,16 +118,13 @@ def lower_coordinates(editor: Editor, scatter: Term, base: Term, **options: Any)
 
 def _is_too_small(editor: Editor, scatter: Term) -> bool:
     """Whether fixed sizes show that the runtime's own is quicker."""
-    (base, index, updates), axis, target = scatter.inputs, axis_of(scatter), editor.target
-    # Ours also saves making the messages, and may merge with another scatter.
-    spread = index["input"] if index.op == "Expand" else index
-    is_lone = all(map(editor.has_one_reader, {index, spread, spread.reshaped_from or spread}))
-    if not is_lone or updates.op in ("Gather", "GatherND", "GatherElements", "Mul"):
+    (base, index, _), axis, target = scatter.inputs, axis_of(scatter), editor.target
+    if not _is_lone(editor, scatter):
         return False
     moved = product(index.dims)
-    if axis == 0:
+    if axis == 0 and vector_along(editor, index, 0) is not None:
         return index.rank == 1 and is_below(moved, target.fewest_of_a_vector)
-    # Along a later axis, ours first numbers the rows of all blocks, and may copy its result.
+    # ScatterAlong first numbers the places of all blocks.
     in_block, block = (product(term.dims[axis:]) for term in (index, base))
     return (
         is_below(moved, target.fewest_along_a_later_axis)
@@ -120,7 +133,7 @@ def _is_too_small(editor: Editor, scatter: Term) -> bool:
     )
 
 
-@rule("ScatterElements of whole rows", reducing("ScatterElements"))
+@rule("ScatterElements with a reduction", reducing("ScatterElements"))
 def scatter_elements(editor: Editor, term: Term) -> Term:
     kind = _kind(term)
     is_too_small = term.rank > 0 and _is_too_small(editor, term)
@@ -133,6 +146,58 @@ def scatter_elements(editor: Editor, term: Term) -> Term:
 @rule("ScatterND with a reduction", reducing("ScatterND"))
 def scatter_nd(editor: Editor, term: Term) -> Term:
     return lower_coordinates(editor, term, term["data"], reduction=_kind(term), negative_ids="wrap")
+
+
+_BY_FIRST_AXIS = op.ScatterND(...) | op.ScatterReduce(op.Transpose(ANY), ...)
+
+
+@rule("Scatter between two transposes", op.Transpose(_BY_FIRST_AXIS))
+def between_transposes(editor: Editor, term: Term) -> Term | None:
+    """That is how torch writes `x[:, ids] = y` and `index_add` along a later axis."""
+    scatter, order = term["data"], permutation(term)
+    if not editor.has_one_reader(scatter) or term.dtype not in FLOATS | INTEGERS or order[0] == 0:
+        return None
+    if scatter.ours:
+        turned, ids, updates, *more = scatter.inputs
+        options = {key: scatter.get(key) for key in ("reduction", "include_self", "negative_ids")}
+        if any(more) or ids.rank != 1 or options["negative_ids"] == "drop":
+            return None
+    else:
+        turned, index, updates = scatter.inputs
+        if scatter.get("reduction") != "none" or index.dims[1:] != (1,):
+            return None
+        ids, options = editor.flatten(index), {"reduction": "replace", "negative_ids": "wrap"}
+    if turned.fill is not None:
+        base = editor.expand(editor.constant(turned.fill, term.dtype), term.dims)
+    elif turned.op == "Transpose" and [permutation(turned)[at] for at in order] == sorted(order):
+        base = turned["data"]
+    else:
+        return None
+    updates = editor.op("Transpose", updates, perm=order)
+    return editor.ours("ScatterAlong", base, ids, updates, axis=order.index(0), **options)
+
+
+@rule("Reshape of a scatter's result", op.Reshape(op.ScatterAlong(...), ANY))
+def absorb_reshape(editor: Editor, term: Term) -> Term | None:
+    """The runtime copies a model's output to reshape it. A constant base is reshaped for free."""
+    scatter = term["data"]
+    (base, index, updates), axis = scatter.inputs, scatter.axis(scatter.get("axis"))
+    if not (
+        term.value.is_graph_output()
+        and base.static
+        and index.rank == 1
+        and editor.has_one_reader(scatter)
+    ):
+        return None
+    outer, along = product(base.dims[:axis]), base.dims[axis : axis + scatter.get("span")]
+    for first, end in itertools.combinations(range(term.rank + 1), 2):
+        if (product(term.dims[:first]), product(term.dims[first:end])) == (outer, product(along)):
+            updates = editor.reshape(updates, [*term.dims[:first], *index.dims, *term.dims[end:]])
+            options = scatter.attributes | {"axis": first, "span": end - first}
+            return editor.ours(
+                "ScatterAlong", editor.reshape(base, term.dims), index, updates, **options
+            )
+    return None
 
 
 def is_identity(number: float | None, kind: str, dtype: DataType) -> bool:

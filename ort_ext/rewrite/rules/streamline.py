@@ -77,6 +77,8 @@ def _take(editor: Editor, table: Term, positions: Term, axis: int) -> Term | Non
 def quicker_indexing(editor: Editor, term: Term) -> Term | None:
     if term.shape is None or term.dtype not in FLOATS | EXACT:
         return None
+    if term.op == "Gather" and term.reshaped_from:
+        return editor.op("Squeeze", term["data"], editor.constant([term.get("axis")]))
     if term.op == "Gather":
         return _take(editor, term["data"], term["indices"], term["data"].axis(term.get("axis")))
     found = gathered_rows(editor, term) if term.op == "GatherND" or term.rank > 1 else None

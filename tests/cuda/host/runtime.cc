@@ -9,6 +9,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <string>
 #include <vector>
 
 struct CUstream_st {
@@ -104,7 +105,13 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
       is_on_device(from) == (kind == cudaMemcpyHostToDevice)) {
     return cudaErrorInvalidValue;
   }
-  emulation::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+  if (kind == cudaMemcpyHostToDevice) {
+    // Pageable memory has been read by the time the call returns.
+    const std::string staged(static_cast<const char*>(from), bytes);
+    emulation::enqueue(stream, [=] { staged.copy(static_cast<char*>(to), bytes); });
+  } else {
+    emulation::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
+  }
   return cudaSuccess;
 }
 

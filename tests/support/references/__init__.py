@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from tests.support.references import activations, others, segments
+from tests.support.references import activations, others, searches, segments
 from tests.support.references.activations import ACTIVATIONS
 
 REFERENCES = {
@@ -22,6 +22,10 @@ REFERENCES = {
     "RepeatIndices": segments.repeat_indices,
     "SegmentSoftmax": segments.segment_softmax,
     "SortSegments": segments.sort_segments,
+    "ScatterAlong": segments.scatter_along,
+    "Neighbours": searches.neighbours,
+    "FarthestPoints": searches.farthest_points,
+    "SearchSorted": searches.search_sorted,
     "BiasAdd": others.bias_add,
     "PairwiseDot": others.pairwise_dot,
     "InTopK": others.in_top_k,

@@ -298,3 +298,35 @@ def repeat_indices(counts):
     if total > 2**24:
         raise TooBig
     return Expected(np.repeat(np.arange(len(counts)), counts), np.dtype(np.int64))
+
+
+def scatter_along(
+    base, index, updates, axis=0, span=1, reduction="sum", include_self=1, negative_ids="error"
+):
+    require(-base.ndim <= axis < base.ndim and 1 <= span <= base.ndim - axis % base.ndim)
+    require(include_self in (0, 1) and negative_ids in ("error", "wrap"))
+    axis %= base.ndim
+    before, after = base.shape[:axis], base.shape[axis + span :]
+    require(
+        updates.ndim == base.ndim - span + 1
+        and updates.shape == (*before, updates.shape[axis], *after)
+    )
+    require(index.shape in (updates.shape, updates.shape[axis : axis + 1]))
+    length = int(np.prod(base.shape[axis : axis + span]))
+    require(np.all(index < length) and np.all(index >= (-length if negative_ids == "wrap" else 0)))
+    ids = np.zeros(0, int)
+    if updates.size:
+        full = np.broadcast_to(
+            index.reshape(index.shape + (1,) * len(after) * (index.ndim == 1)), updates.shape
+        )
+        ids = np.take_along_axis(
+            np.arange(base.size).reshape(*before, length, *after), full, axis
+        ).ravel()
+    if reduction == "replace":
+        out = base.flatten()
+        for place, value in zip(ids, updates.flat, strict=True):
+            out[place] = value
+        return Expected(out.reshape(base.shape), base.dtype)
+    flat = scatter_reduce(base.ravel(), ids, updates.ravel(), None, None, reduction, include_self)
+    unit = flat.unit.reshape(base.shape) if np.ndim(flat.unit) else flat.unit
+    return Expected(flat.exact.reshape(base.shape), flat.dtype, unit, flat.bound)
