@@ -53,8 +53,7 @@ def _run(
     return [torch.from_numpy(x).to(points.device) for x in results]
 
 
-@torch.library.custom_op("ort_ext::neighbours", mutates_args=())
-def _neighbours(
+def _find_neighbours(
     points: Tensor,
     point_batch: Tensor | None,
     radius: float | None,
@@ -68,13 +67,21 @@ def _neighbours(
     return query_ids, point_ids
 
 
-@torch.library.custom_op("ort_ext::farthest_points", mutates_args=())
-def _farthest_points(
+def _sample(
     points: Tensor, batch: Tensor | None, ratio: float | None, count: int | None
 ) -> Tensor:
     return _run(
         "FarthestPoints", points, batch, ratio, **{} if count is None else {"count": count}
     )[0]
+
+
+# An eager call goes round these, since their dispatch takes longer than a small search.
+_neighbours = torch.library.custom_op("ort_ext::neighbours", _find_neighbours, mutates_args=())
+_farthest_points = torch.library.custom_op("ort_ext::farthest_points", _sample, mutates_args=())
+
+
+def _is_eager(x: Tensor) -> bool:
+    return type(x) is Tensor and not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
 
 
 @_neighbours.register_fake
@@ -123,7 +130,7 @@ def search(
     """Each pair's row of `y`, and its row of `x`. Without `y`, the points are their own queries."""
     x = _as_points(x)
     queries = None if y is None else _as_points(y).to(x.dtype)
-    pairs: tuple[Tensor, Tensor] = _neighbours(
+    pairs: tuple[Tensor, Tensor] = (_find_neighbours if _is_eager(x) else _neighbours)(
         x, batch_x, r, queries, batch_y, ALL if k is None else k, exclude_self
     )
     return pairs
@@ -168,5 +175,5 @@ def fps(
     x: Tensor, batch: Tensor | None = None, ratio: float = 0.5, *, count: int | None = None
 ) -> Tensor:
     """The rows that farthest-point sampling takes: `count` of each cloud, or else `ratio` of it."""
-    rows: Tensor = _farthest_points(_as_points(x), batch, ratio if count is None else None, count)
+    rows: Tensor = (_sample if _is_eager(x) else _farthest_points)(_as_points(x), batch, ratio if count is None else None, count)
     return rows

@@ -8,7 +8,7 @@ from typing import Any
 
 import onnx_ir as ir
 import torch
-from onnxscript.function_libs.torch_lib.ops.core import aten_index_put
+from onnxscript.function_libs.torch_lib.ops.core import aten_index_put, aten_select_scatter
 
 from ort_ext import lowering
 from ort_ext.torch.nodes import (
@@ -114,6 +114,17 @@ def index_reduce(
         data = op.Reshape(source, [-1])
         return lowering.scatter_positions(RECORDER, self, ids, data, dtype_of(self), **options)
     return scatter_slices(self, dim % rank, ids, source, options)
+
+
+@translates(aten.select_scatter.default)
+def select_scatter(self: ir.Value, src: ir.Value, dim: int, index: Any) -> Any:
+    """`x[i] = y` as a concatenation, where torch scatters it one element at a time."""
+    if not isinstance(index, int):
+        return aten_select_scatter(self, src, dim, index)
+    axes = ints([dim])
+    before = op.Slice(self, ints([0]), ints([index]), axes)
+    after = op.Slice(self, ints([index + 1 or 2**63 - 1]), ints([2**63 - 1]), axes)
+    return op.Concat(before, op.Unsqueeze(op.Cast(src, to=dtype_of(self)), axes), after, axis=dim)
 
 
 @translates(aten.index_add.default)

@@ -6,6 +6,8 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
+import numpy as np
+
 from ort_ext.rewrite.analysis.sizes import Size, is_below, product, stretches_to
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
@@ -63,6 +65,8 @@ def _can_sort(reduction: Reduction, target: Target) -> bool:
         return False
     # A Range counts up, and needs no sort.
     if ids.op in ("Range", "SortSegments") or ids.rank != 1:
+        return False
+    if ids.array is not None and np.all(np.diff(ids.array, prepend=0) >= 0):
         return False
     if is_below(ids.dims[0], target.fewest_sorted_edges):
         return False
