@@ -18,6 +18,10 @@ from onnx.shape_inference import InferenceContext
 from ort_ext import library
 
 
+# Attributes that the optimizer sets for the CUDA kernels, and that change no result.
+HINTS = ("ids_are_checked", "ids_are_sorted")
+
+
 @dataclass(frozen=True)
 class Parameter:
     """An input or an output. An output's types line up with its schema's."""

@@ -107,11 +107,9 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         if providers is None and not self._options.has_providers():
             providers = default_providers()
         self._arguments = {"providers": providers, "provider_options": provider_options}
-        self._chosen = self._target or _target_for(providers)
-        optimizer = Optimizer(self._chosen, self._mend if self._optimizes else False)
+        optimizer = Optimizer(self._target or _target_for(providers), self._mend)
         try:
-            report = self._load(optimizer)
-            return report if self._optimizes else Report()
+            return self._load(optimizer)
         except (ModelError, ImportError, OSError):
             raise
         except Exception as error:  # The runtime's exceptions share no narrower base.
@@ -131,10 +129,7 @@ class Session(onnxruntime.InferenceSession):  # type: ignore[misc]
         is_openable = skeleton is not None and not isinstance(source, onnx.ModelProto)
         skeleton = skeleton or files.load(source).proto
         files.refuse_misspelt_attributes(skeleton)
-        # CUDA has no kernel for a program, which would run on the CPU unless it is taken apart.
-        programs = (node for node in files.our_nodes(skeleton) if node.op_type == "RowProgram")
-        rewrites = self._optimizes or (self._chosen == "cuda" and any(programs))
-        report, outline = Report(), Outline(skeleton) if rewrites else None
+        report, outline = Report(), Outline(skeleton) if self._optimizes else None
         if has_ours := any(files.our_nodes(skeleton)):
             register(self._options)
         if outline is not None and (has_ours or optimizer.may_apply(outline)):

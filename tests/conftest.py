@@ -3,12 +3,13 @@
 import os
 from functools import cache
 
+import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
 
 from ort_ext.library import describe
 from ort_ext.providers import cuda_status
-from tests.support.backends import CUDA, Backend
+from tests.support.backends import CUDA, GPUS, Backend
 
 settings.register_profile(
     "seeded",
@@ -38,6 +39,10 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     for marker in MARKERS:
         config.addinivalue_line("markers", marker)
+    if "cuda" in os.path.basename(library := config.getoption("--library") or ""):
+        GPUS.append(Backend(library=library))
+    elif CUDA in onnxruntime.get_available_providers() and not cuda_status().startswith("not"):
+        GPUS.append(Backend(provider=CUDA))
 
 
 def pytest_collection_modifyitems(config, items):

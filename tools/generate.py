@@ -9,7 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from ort_ext.schema import SCHEMAS, Attribute, Parameter, Schema
+from ort_ext.schema import HINTS, SCHEMAS, Attribute, Parameter, Schema
 
 ROOT = Path(__file__).parent.parent
 TABLE = re.compile(r"(?<=<!-- generated: signatures -->\n).*?(?=<!-- end -->)", re.DOTALL)
@@ -35,19 +35,23 @@ def _default(attribute: Attribute) -> str:
     return repr(float(attribute.default or 0) if attribute.kind == "float" else attribute.default)
 
 
+def _kind(parameter: Parameter) -> str:
+    return "Sequence[str]" if parameter.variadic else "str"
+
+
 def _builder(schema: Schema) -> str:
     # InTopK's k is both an input and an attribute.
-    attributes = [attribute.name for attribute in schema.attributes]
+    offered = [attribute for attribute in schema.attributes if attribute.name not in HINTS]
+    attributes = [attribute.name for attribute in offered]
     inputs = [f"{p.name}_input" if p.name in attributes else p.name for p in schema.inputs]
     outputs = [output.name for output in schema.outputs]
-    required = sum(not parameter.optional or parameter.variadic for parameter in schema.inputs)
-    kinds = ["Sequence[str]" if parameter.variadic else "str" for parameter in schema.inputs]
+    named = list(zip(inputs, schema.inputs, strict=True))
     parameters = [
-        *(f"{name}: {kind}" for name, kind in zip(inputs[:required], kinds, strict=False)),
-        *(f"{p.name}: {'Sequence[str]' if p.variadic else 'str'}" for p in schema.outputs),
+        *(f"{name}: {_kind(p)}" for name, p in named if not p.optional or p.variadic),
+        *(f"{p.name}: {_kind(p)}" for p in schema.outputs),
         "*",
-        *(f"{name}: str | None = None" for name in inputs[required:]),
-        *map(_keyword, schema.attributes),
+        *(f"{name}: str | None = None" for name, p in named if p.optional and not p.variadic),
+        *map(_keyword, offered),
         "name: str | None = None",
     ]
     arguments = [
@@ -104,7 +108,7 @@ def _row(schema: Schema) -> str:
         return f"`{a.name}` = {a.default}"
 
     signature = f"`{schema.name}({names(schema.inputs)})` → `{names(schema.outputs)}`"
-    attributes = "<br>".join(map(attribute, schema.attributes))
+    attributes = "<br>".join(attribute(x) for x in schema.attributes if x.name not in HINTS)
     return f"| {signature} | {_types(schema)} | {attributes} | {schema.doc} |\n"
 
 

@@ -43,6 +43,8 @@ class Context {
     return static_cast<const State&>(*state_);
   }
 
+  const NodeState* any_state() const { return state_; }
+
   virtual size_t output_count() const = 0;
 
   // Allocates an output in the provider's memory. Call it once for each.

@@ -41,7 +41,7 @@ void dense_update(Context& context, Stream& stream) {
     const void* update = elements.operands[0].data;
     if (update == out) return;
     return check(cudaMemcpyAsync(out, update, elements.size * size_of(elements.type),
-                                 cudaMemcpyDeviceToDevice, stream.enqueue()));
+                                 cudaMemcpyDeviceToDevice, stream.handle()));
   }
   DenseUpdateTypes::visit(elements.type, [&]<class T>(T) {
     const Dense<T> params(elements.operands[0]), update(elements.operands[1]);

@@ -20,6 +20,7 @@ std::vector<Kernel> all_kernels() {
       {"QuantizedAdd", on_stream<quantized_add>},
       {"QuantizedBag", on_stream<quantized_bag>},
       {"RepeatIndices", on_stream<repeat_indices>},
+      {"RowProgram", on_stream<row_program>, prepare_row_program},
       {"ScatterAlong", on_stream<scatter_along>},
       {"ScatterReduce", on_stream<scatter_reduce>},
       {"SearchSorted", on_stream<search_sorted>},
@@ -44,7 +45,7 @@ __global__ void probe() {}
 // driver can tell, at the price of a context on that card.
 bool has_code_for(int device) {
   cudaDeviceProp card;
-  if (cudaGetDeviceProperties(&card, device) != cudaSuccess) return false;
+  if (cudaGetDeviceProperties(&card, device) != cudaSuccess || !card.memoryPoolsSupported) return false;
   for (const int built : {__CUDA_ARCH_LIST__}) {
     if (built / 100 == card.major && built / 10 % 10 <= card.minor) return true;
   }

@@ -136,7 +136,7 @@ void group_by_window(Context& context, Stream& stream) {
   int64_t* order = output(0, plan.count);
   if (plan.count == 0) {
     output(2, 0);
-    return check(cudaMemsetAsync(output(1, 1), 0, sizeof(int64_t), stream.enqueue()));
+    return check(cudaMemsetAsync(output(1, 1), 0, sizeof(int64_t), stream.handle()));
   }
 
   const Sorted sorted = sort_by_key(stream, plan);

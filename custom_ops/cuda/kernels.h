@@ -9,10 +9,10 @@ template <void (*kEnqueue)(Context&, Stream&)>
 void on_stream(Context& context) {
   Stream stream(context);
   kEnqueue(context, stream);
-  stream.finish();
 }
 
 std::vector<Kernel> activation_kernels();
+std::unique_ptr<NodeState> prepare_row_program(const NodeInfo& node);
 
 void bias_add(Context& context, Stream& stream);
 void dense_update(Context& context, Stream& stream);
@@ -26,6 +26,7 @@ void pairwise_dot(Context& context, Stream& stream);
 void quantized_add(Context& context, Stream& stream);
 void quantized_bag(Context& context, Stream& stream);
 void repeat_indices(Context& context, Stream& stream);
+void row_program(Context& context, Stream& stream);
 void scatter_along(Context& context, Stream& stream);
 void scatter_reduce(Context& context, Stream& stream);
 void search_sorted(Context& context, Stream& stream);

@@ -26,6 +26,12 @@ __host__ __device__ __attribute__((noinline)) double map_lanes(double x, Functio
 #include "math/functions.inl"
 #include "math/reducers.inl"
 
+// e^(score - top), but 0 where both are masked.
+template <class Real>
+ORT_EXT_DEVICE Real softmax_power(Real score, Real top) {
+  return exponential(score - select(top == -kInfinity<Real>, Real(0), top)).value();
+}
+
 template <class T>
 ORT_EXT_DEVICE Compute<T> widen(T stored) {
   if constexpr (std::is_same_v<T, Float16>) {

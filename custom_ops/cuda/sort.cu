@@ -20,7 +20,7 @@ void Entries::sort(Stream& stream, int bits) {
   cub::DoubleBuffer<uint64_t> buffers(current, spare);
   run_with_scratch(stream, [&](void* scratch, size_t& bytes) {
     return cub::DeviceRadixSort::SortKeys(scratch, bytes, buffers, count, kPositionBits,
-                                          kPositionBits + bits, stream.enqueue());
+                                          kPositionBits + bits, stream.handle());
   });
   current = buffers.Current();
   spare = buffers.Alternate();
@@ -28,7 +28,7 @@ void Entries::sort(Stream& stream, int bits) {
 
 void exclusive_sum(Stream& stream, int64_t* values, int64_t count) {
   run_with_scratch(stream, [&](void* scratch, size_t& bytes) {
-    return cub::DeviceScan::ExclusiveSum(scratch, bytes, values, values, count, stream.enqueue());
+    return cub::DeviceScan::ExclusiveSum(scratch, bytes, values, values, count, stream.handle());
   });
 }
 

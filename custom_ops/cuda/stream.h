@@ -17,13 +17,11 @@ struct Grid {
   int threads = kBlock;
 };
 
-inline Grid thread_for_each(int64_t items) { return {divide_up(items, kBlock)}; }
+// Enough to fill a large device, for a kernel whose blocks loop over their work.
+inline constexpr int64_t kLoopingBlocks = 1024;
 
-// For kernels that end in atomics, and so should loop over their items rather than be many.
-inline Grid threads_sharing(int64_t items) {
-  constexpr int64_t kMaxBlocks = 1024;
-  return {std::min(divide_up(items, kBlock), kMaxBlocks)};
-}
+inline Grid thread_for_each(int64_t items) { return {divide_up(items, kBlock)}; }
+inline Grid threads_sharing(int64_t items) { return {std::min(divide_up(items, kBlock), kLoopingBlocks)}; }
 
 // A copy of an array of indices. It serves as that array for as long as it lives.
 struct HostIndices {
@@ -40,27 +38,24 @@ class Stream {
   Stream(const Stream&) = delete;
   ~Stream();
 
-  // The provider's arena lends memory to any stream as soon as the kernel returns. So a run that
-  // takes scratch ends by waiting for its own stream, on errors too; other runs never wait.
+  // While the provider records a CUDA graph, nothing may wait.
+  bool is_captured() const { return is_captured_; }
+
+  // It is freed in the stream's order. The provider's arena would lend it to another stream as soon
+  // as the node returns, and so the node would have to wait for its work.
   template <class T>
   T* scratch(int64_t count) {
-    holds_scratch_ = true;
-    return context_.scratch<T>(count);
+    return static_cast<T*>(allocate(static_cast<size_t>(count) * sizeof(T)));
   }
-  void finish();
 
   template <class T>
   T* zeroed_scratch(int64_t count = 1) {
     T* values = scratch<T>(count);
-    check(cudaMemsetAsync(values, 0, count * sizeof(T), enqueue()));
+    check(cudaMemsetAsync(values, 0, count * sizeof(T), handle_));
     return values;
   }
 
-  // The stream, for a call that adds work to it.
-  cudaStream_t enqueue() {
-    busy_ = true;
-    return handle_;
-  }
+  cudaStream_t handle() const { return handle_; }
 
   template <class... Parameters, class... Arguments>
   void launch(void (*kernel)(Parameters...), Grid grid, const Arguments&... arguments) {
@@ -69,13 +64,8 @@ class Stream {
     check(cudaLaunchKernelEx(&config, kernel, arguments...));
   }
 
-  template <class T>
-  T* upload(std::span<const T> values) {
-    T* copy = scratch<T>(values.size());
-    check(cudaMemcpyAsync(copy, values.data(), values.size_bytes(), cudaMemcpyHostToDevice,
-                          enqueue()));
-    return copy;
-  }
+  // A copy in scratch. It travels as kernels' arguments, which a CUDA graph keeps.
+  const void* upload(std::span<const std::byte> bytes);
 
   // These wait for the stream.
   HostIndices on_host(IndexArray array, int64_t count);
@@ -89,11 +79,12 @@ class Stream {
 
  private:
   cudaLaunchConfig_t configure(Grid grid);
-  void wait();
+  void* allocate(size_t bytes);
 
-  Context& context_;
   cudaStream_t handle_;
-  bool holds_scratch_ = false, busy_ = false;
+  int device_ = 0;
+  bool is_captured_;
+  std::vector<void*> scratch_;
 };
 
 }  // namespace ort_ext::cuda

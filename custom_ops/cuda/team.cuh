@@ -19,7 +19,7 @@ static_assert(1 << kWarpBits == kWarp && 1 << kBlockBits == kBlock);
 class Team {
  public:
   // At most a warp of columns; a team above kBlock lanes has at most a quarter of that.
-  Team(int column_bits, int split_bits)
+  ORT_EXT_INLINE Team(int column_bits, int split_bits)
       : column_bits_(column_bits), lane_bits_(column_bits + split_bits) {}
 
   Grid grid_for(int64_t teams) const {
@@ -97,15 +97,24 @@ class Tiling {
 
   Grid grid() const { return team.grid_for(rows_ * tiles_.value()); }
 
-  ORT_EXT_DEVICE Place place() const {
-    const int64_t row = tiles_.quotient(team.index());
-    const int64_t column = tiles_.remainder(team.index()) * team.columns() + team.column();
-    return {row, column, row < rows_ && column < columns_};
+  ORT_EXT_DEVICE Place place() const { return place_of(team.index()); }
+
+  // For teams that are blocks, and that share the first `rows` rows however few they are.
+  template <class Visit>
+  ORT_EXT_DEVICE void for_each_place(int64_t rows, Visit visit) const {
+#pragma unroll 1
+    for (int64_t index = blockIdx.x; index < rows * tiles_.value(); index += gridDim.x) visit(place_of(index));
   }
 
   Team team;
 
  private:
+  ORT_EXT_DEVICE Place place_of(int64_t index) const {
+    const int64_t row = tiles_.quotient(index);
+    const int64_t column = tiles_.remainder(index) * team.columns() + team.column();
+    return {row, column, row < rows_ && column < columns_};
+  }
+
   int64_t rows_, columns_;
   Divisor tiles_;
 };

@@ -108,7 +108,7 @@ inline constexpr bool kCanFollowAdd =
 
 // Calls visit(Step{}) for each, in the table's order.
 template <class Visit>
-void for_each_step(Visit visit) {
+ORT_EXT_INLINE void for_each_step(Visit visit) {
 #define ORT_EXT_VISIT_STEP(Name, ...) visit(Name##Step{});
   ORT_EXT_FOR_EACH_STEP(ORT_EXT_VISIT_STEP)
 #undef ORT_EXT_VISIT_STEP

@@ -23,7 +23,8 @@ inline constexpr int64_t kMaxEinsumTerms = 1 << 20;
 inline constexpr size_t kMaxColumnRuns = 1024;
 
 enum class StepKind {
-  // Each of these takes the node's next input.
+  // Each of these takes the node's next input, but for input 1. That is the count, which a GPU's
+  // kernel needs in host memory.
   kRows,
   kTable,
   kIds,

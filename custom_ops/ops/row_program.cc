@@ -18,7 +18,8 @@ size_t leading_axes(const Shape& shape, int64_t width) {
 
 StaticShapes infer_shapes(std::span<const StaticInput> inputs, const Attributes& attributes) {
   const Program program = parse_program(attributes.text("program"));
-  if (inputs.size() < program.inputs.size()) return StaticShapes(program.outputs.size());
+  const auto is_missing = [&](int index) { return program.statements[index].port >= std::ssize(inputs); };
+  if (std::ranges::any_of(program.inputs, is_missing)) return StaticShapes(program.outputs.size());
   // Any input may have one row, which serves for all. So sizes must agree, or one be a number.
   int64_t rows = 1, segments = kUnknownSize;
   for (const int index : program.inputs) {
@@ -81,11 +82,11 @@ Schema row_program_schema() {
       .name = "RowProgram",
       .doc =
           "Runs a short program over rows, such as a graph's edges, and stores only its outputs. "
-          "The program names the inputs and the outputs, in order.",
+          "The program names the outputs and the inputs but count, in order.",
       .types = FloatTypes::codes(),
-      .inputs = {{"first"}, {.name = "others", .types = any, .optional = true, .variadic = true}},
+      .inputs = {{"first"}, {.name = "count", .types = IndexTypes::codes(), .optional = true, .scalar = true}, {.name = "others", .types = any, .optional = true, .variadic = true}},
       .outputs = {{.name = "outputs", .variadic = true}},
-      .attributes = {required({"program", Attribute::Kind::kText})},
+      .attributes = IdHints::after({required({"program", Attribute::Kind::kText})}),
       .infer_shapes = infer_shapes,
   };
 }
@@ -97,9 +98,13 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
          " outputs, but its program has ", program.inputs.size(), " and ", program.outputs.size());
   }
   RowPlan plan = {1, {}};
+  plan.grouping.hints = IdHints::of(context.attributes());
   const Statement* longest = nullptr;
   for (const int index : program.inputs) {
     const Statement& statement = program.statements[index];
+    if (statement.port >= std::ssize(context.inputs()) || !context.input(statement.port)) {
+      fail(statement.name, " is input ", statement.port, ", which is missing; input 1 is for a count alone");
+    }
     const Tensor& tensor = context.input(statement.port);
     check_input(statement, tensor, context.input(0).type);
     const int64_t rows = rows_of(statement, tensor);
@@ -137,18 +142,19 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
   return plan;
 }
 
-void fail_on_bad_id(const Context& context, const Program& program, const RowPlan& plan) {
+void fail_on_bad_id(std::span<const Tensor> inputs, const Program& program, const RowPlan& plan) {
   for (const Statement& s : program.statements) {
     if (s.kind() == kLookup) {
-      const int64_t rows = rows_of(s, context.input(program.operand(s, 0).port));
-      fail_if_outside(program.operand(s, 1), context.input(program.operand(s, 1).port), -rows,
+      const int64_t rows = rows_of(s, inputs[program.operand(s, 0).port]);
+      fail_if_outside(program.operand(s, 1), inputs[program.operand(s, 1).port], -rows,
                       rows);
     } else if (s.kind() == kGroup || s.kind() == kUnsignedGroup) {
       const int64_t count = plan.grouping.segments.count;
-      fail_if_outside(program.operand(s, 0), context.input(program.operand(s, 0).port),
+      fail_if_outside(program.operand(s, 0), inputs[program.operand(s, 0).port],
                       s.kind() == kGroup ? -count : 0, count);
     }
   }
+  if (plan.grouping.hints.are_sorted) fail("ids_are_sorted is 1, but the ids are not");
   fail("the ids changed during the run");
 }
 

@@ -55,6 +55,15 @@ StaticShapes sort_segments_shapes(std::span<const StaticInput> inputs,
 
 }  // namespace
 
+std::vector<Attribute> IdHints::after(std::vector<Attribute> attributes) {
+  for (const auto name : {"ids_are_checked", "ids_are_sorted"}) attributes.push_back(int_attribute(name, int64_t{0}));
+  return attributes;
+}
+
+IdHints IdHints::of(const Attributes& attributes) {
+  return {attributes.flag("ids_are_checked"), attributes.flag("ids_are_sorted")};
+}
+
 std::vector<Schema> segment_schemas() {
   const Input ids = {"segment_ids", IndexTypes::codes()};
   const Input num_segments = {
@@ -79,7 +88,7 @@ std::vector<Schema> segment_schemas() {
           .types = SegmentTypes::codes(),
           .inputs = {{"data"}, ids, num_segments, indices, weights},
           .outputs = {{"out"}},
-          .attributes = {reduction, negative_ids, choice_attribute("empty", {"zero", "extreme"})},
+          .attributes = IdHints::after({reduction, negative_ids, choice_attribute("empty", {"zero", "extreme"})}),
           .infer_shapes = segment_reduce_shape,
       },
       {
@@ -89,8 +98,7 @@ std::vector<Schema> segment_schemas() {
           .types = SegmentTypes::codes(),
           .inputs = {{"base"}, ids, {"data"}, indices, weights},
           .outputs = {{"out"}},
-          .attributes = {scatter_reduction, int_attribute("include_self", int64_t{1}),
-                         negative_ids},
+          .attributes = IdHints::after({scatter_reduction, int_attribute("include_self", int64_t{1}), negative_ids}),
           .infer_shapes = shape_of_input<0>,
           .check_attributes = [](const Attributes& attributes) { attributes.flag("include_self"); },
       },
@@ -146,7 +154,7 @@ std::vector<Schema> segment_schemas() {
           .types = FloatTypes::codes(),
           .inputs = {{"scores"}, ids, num_segments},
           .outputs = {{"out"}},
-          .attributes = {negative_ids},
+          .attributes = IdHints::after({negative_ids}),
           .infer_shapes = shape_of_input<0>,
       },
       {
@@ -156,7 +164,7 @@ std::vector<Schema> segment_schemas() {
           .types = IndexTypes::codes(),
           .inputs = {{"segment_ids"}, num_segments, indices},
           .outputs = {{"sorted_ids", DType::kInt32}, {"order", DType::kInt64}},
-          .attributes = {negative_ids},
+          .attributes = IdHints::after({negative_ids}),
           .infer_shapes = sort_segments_shapes,
       },
   };

@@ -192,6 +192,7 @@ SegmentPlan plan_segment_reduce(const Context& context) {
   const Tensor& ids = context.input(1);
   SegmentPlan plan = plan_messages(context.input(0), ids, context.input(3), context.input(4));
   plan.segments = plan_ids(context, ids, read_num_segments(context.input(2)));
+  plan.hints = IdHints::of(context.attributes());
   const Reduction reduction = read_reduction(context);
   const bool extreme = context.attributes().choice<bool>("empty") &&
                        (reduction == Reduction::kMin || reduction == Reduction::kMax);
@@ -205,6 +206,7 @@ SegmentPlan plan_scatter_reduce(const Context& context) {
   require_rows(base);
   plan.segments =
       plan_ids(context, ids, checked_segment_count("the length of base", base.shape[0]));
+  plan.hints = IdHints::of(context.attributes());
   if (base.shape != plan.output_shape()) {
     fail("base has shape ", base.shape, ", but must have shape ", plan.output_shape(),
          " for data of shape ", context.input(2).shape);
@@ -252,6 +254,7 @@ SegmentPlan plan_segment_softmax(const Context& context) {
   const Tensor& ids = context.input(1);
   SegmentPlan plan = plan_messages(context.input(0), ids, {}, {});
   plan.segments = plan_ids(context, ids, read_num_segments(context.input(2)));
+  plan.hints = IdHints::of(context.attributes());
   return plan;
 }
 
@@ -261,6 +264,7 @@ SegmentPlan plan_sort_segments(const Context& context) {
   if (indices) require_same_shape(indices, ids);
   SegmentPlan plan = plan_messages(ids, ids, {}, {});
   plan.segments = plan_ids(context, ids, read_num_segments(context.input(1)));
+  plan.hints = IdHints::of(context.attributes());
   return plan;
 }
 
@@ -277,6 +281,7 @@ void fail_on_bad_index(const SegmentPlan& plan) {
     fail("indices[", e, "] is ", messages.indices[e], ", but must be in [", -messages.rows, ", ",
          messages.rows, ")");
   }
+  if (plan.hints.are_sorted) fail("ids_are_sorted is 1, but the ids are not");
   fail("the ids or indices changed during the run");
 }
 

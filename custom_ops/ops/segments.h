@@ -72,6 +72,16 @@ struct Segments {
   }
 };
 
+// What the optimizer has proved, so that a GPU need not wait or sort. The CPU ignores them, and no
+// kernel's safety depends on them.
+struct IdHints {
+  bool are_checked = false;  // Another node reports a bad id or index.
+  bool are_sorted = false;
+
+  static std::vector<Attribute> after(std::vector<Attribute> attributes);
+  static IdHints of(const Attributes& attributes);
+};
+
 struct SegmentPlan {
   DType type;
   Messages messages;
@@ -82,6 +92,7 @@ struct SegmentPlan {
   // Set for bags of one length, which lie along these axes. The back end makes their offsets.
   std::optional<Shape> bag_axes = {};
   std::optional<Shape> given_shape = {};  // The output's, if that is not a row for each segment.
+  IdHints hints = {};
 
   Shape output_shape() const;
   int64_t bag_length() const { return messages.count / std::max<int64_t>(segments.count, 1); }

@@ -17,7 +17,7 @@ from ort_ext.expansions.expr import LOWEST_OPSET, Body, Expr, NoBodyError, requi
 from ort_ext.expansions.inlining import callees_first, inline_functions
 from ort_ext.expansions.opset import all_nodes, raise_ir_version, raise_opset, standard_opset
 from ort_ext.expansions.registry import EXPANSIONS
-from ort_ext.schema import DOMAIN, OPSET, SCHEMAS, Schema
+from ort_ext.schema import DOMAIN, HINTS, OPSET, SCHEMAS, Schema
 
 IR_VERSION_WITH_OVERLOADS = 10
 TRIPWIRE = "this model needs ONNX Runtime 1.27 or later, or the ort-ext library"
@@ -119,9 +119,13 @@ def operators_in_body(node: ir.Node, model: ir.Model) -> set[str]:
     return {inner.op_type for inner in function}
 
 
-def expand_programs(model: ir.Model) -> int:
-    """Replaces each RowProgram by separate nodes, ours among them, and returns their number."""
+def expand_programs(model: ir.Model, holding: str = "") -> int:
+    """Replaces each RowProgram whose text is `holding` that by separate nodes, ours among them.
+
+    Returns their number.
+    """
     nodes = [node for node in _our_nodes(model) if node.op_type == "RowProgram"]
+    nodes = [node for node in nodes if holding in str(node.attributes.get_string("program"))]
     if nodes:
         _resolve_types(model)
     for node in nodes:
@@ -250,7 +254,8 @@ def _build(signature: Signature, opset: int, **abilities: bool) -> tuple[ir.Func
     ]
     inputs += [None] * (len(schema.inputs) - len(inputs))
     defaults = {attribute.name: _as_stored(attribute.default) for attribute in schema.attributes}
-    results = EXPANSIONS[signature.op_type](*inputs, **defaults | dict(signature.attributes))
+    values = defaults | dict(signature.attributes)
+    results = EXPANSIONS[signature.op_type](*inputs, **{k: x for k, x in values.items() if k not in HINTS})
     outputs = [result.value for result in (results if isinstance(results, tuple) else [results])]
     require(len(outputs) == signature.outputs, f"it has {signature.outputs} outputs")
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})

@@ -203,16 +203,16 @@ def _read(statement: Statement, given: Expr) -> Expr:
 
 
 @expansion("RowProgram")
-def row_program(first: Expr, *others: Expr | None, program: str) -> tuple[Expr, ...]:
+def row_program(first: Expr, count: Expr | None, *others: Expr | None, program: str) -> tuple[Expr, ...]:
     try:
         statements = parse_program(program)
     except ValueError as error:
         raise NoBodyError(str(error)) from None
     inputs = [given for given in (first, *others) if given]
-    require(len(inputs) == sum(s.is_input for s in statements), "its program has other inputs")
-    values: dict[int, Any] = dict(
-        zip((at for at, s in enumerate(statements) if s.is_input), inputs, strict=True)
-    )
+    counts = [at for at, s in enumerate(statements) if s.step == "count"]
+    places = [at for at, s in enumerate(statements) if s.is_input and at not in counts]
+    require((len(inputs), bool(count)) == (len(places), bool(counts)), "its program has other inputs")
+    values: dict[int, Any] = dict(zip(places, inputs, strict=True)) | dict.fromkeys(counts, count)
     values = {at: _read(statements[at], given) for at, given in values.items()}
 
     # An input may have one row for all, so only a value that reads every input has every row.

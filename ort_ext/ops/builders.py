@@ -531,12 +531,13 @@ def row_program(
     others: Sequence[str],
     outputs: Sequence[str],
     *,
+    count: str | None = None,
     program: str,
     name: str | None = None,
 ) -> NodeProto:
     """Runs a short program over rows, such as a graph's edges, and stores only its outputs. The
-    program names the inputs and the outputs, in order."""
-    return make_node("RowProgram", [first, others], [outputs], name, program=program)
+    program names the outputs and the inputs but count, in order."""
+    return make_node("RowProgram", [first, count, others], [outputs], name, program=program)
 
 
 def bias_add(

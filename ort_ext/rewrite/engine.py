@@ -21,6 +21,7 @@ from ort_ext.rewrite.analysis.signatures import RUNTIME_DOMAIN
 from ort_ext.rewrite.conversion import to_ir, to_proto, unsupported_part
 from ort_ext.rewrite.declarations import Declarations
 from ort_ext.rewrite.files import Loaded, refuse_misspelt_attributes
+from ort_ext.rewrite.hints import add_hints, remove_hints
 from ort_ext.rewrite.normalize import UnreadableError, can_inline, normalized
 from ort_ext.rewrite.outline import Outline
 from ort_ext.rewrite.passes import Mend
@@ -35,6 +36,7 @@ from ort_ext.schema import DOMAIN
 
 _UNFUSED = "Row program as separate nodes"
 _INLINED = "Our operator as standard ones"
+_HINTED = "Ids that the GPU need not wait for or sort"
 _RECOVERED = "Inlined body as our operator"
 # A smaller model is done before a bar would help.
 _FEWEST_NODES_FOR_A_BAR = 10_000
@@ -125,8 +127,10 @@ class Optimizer:
 
     def _run_passes(self, model: ir.Model, outline: Outline | None, *, was_raised: bool) -> Report:
         report, assumptions = Report(), Assumptions(self.replaced)
-        if self._table_bits or (self._target.runs_our_operators and not self._target.runs_programs):
-            report.replaced.update([_UNFUSED] * expand_programs(model))
+        old_hints = remove_hints(model)
+        if self._table_bits or not self._target.fuses_dense_layers:
+            holding = "" if self._table_bits else "dense("
+            report.replaced.update([_UNFUSED] * expand_programs(model, holding))
 
         def sweep(current: Pass) -> Sweep:
             with _progress(current.name, len(model.graph)) as advance:
@@ -181,6 +185,8 @@ class Optimizer:
         if self._target.runs_programs and any(is_lacking):
             left, last = report.left, settle(passes.SUPPLY)
             report.left = left
+        if self._target.takes_hints and (hints := add_hints(last.terms, model.graph)) != old_hints:
+            report.replaced.update([_HINTED] * max(len(hints), 1))
         declarations = Declarations(model)
         if report.has_changes and (is_fused or declarations.are_ambiguous):
             for term in last.terms:

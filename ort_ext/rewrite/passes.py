@@ -10,6 +10,7 @@ from ort_ext.rewrite.rules import (
     activations,
     bags,
     biases,
+    dense,
     distances,
     divisions,
     einsums,
@@ -143,6 +144,8 @@ _ALGEBRA = (
     einsums.plain_product,
     absorb.drop_unit_weights,
     absorb.absorb_factor,
+    dense.before_lookups,
+    dense.after_sum,
 )
 
 # 5. Fuse. The reductions first take over the lookups and weights before them. One step opens the

@@ -42,6 +42,9 @@ class Target:
     widest_transposed_list: int = 4
 
     runs_programs: bool = True
+    fuses_dense_layers: bool = True
+    # Whether a kernel must wait for the device to report a bad id.
+    takes_hints: bool = False
     # A program must keep this many columns of each row from being stored.
     fewest_saved_columns: int = 8
     # For a column that comes from memory, or goes there, in passes over a tile in the cache.
@@ -64,7 +67,13 @@ class Target:
 
 TARGETS: dict[str, Target] = {
     "cpu": Target(),
-    "cuda": Target(has_blocked_layout=False, runs_programs=False),
+    "cuda": Target(
+        has_blocked_layout=False,
+        fuses_dense_layers=False,
+        takes_hints=True,
+        # Without a shared sort, each reduction that does not wait must sort for itself.
+        sorting_saves={1: 1.0},
+    ),
     "standard": Target(runs_our_operators=False, runs_programs=False),
 }
 

@@ -35,7 +35,10 @@ class Stage {
     check(cudaStreamGetDevice(stream, &device_));
   }
   Stage(const Stage&) = delete;
-  ~Stage() { cudaStreamDestroy(stream); }
+  ~Stage() {
+    while (cudaStreamQuery(stream) == cudaErrorNotReady) continue;
+    cudaStreamDestroy(stream);
+  }
 
   // Twins are as misaligned as their tensors, and tensors that share memory share a twin.
   void* twin_of(const void* host, size_t bytes) {
@@ -50,8 +53,15 @@ class Stage {
     if (bytes == 0) return;
     check(cudaSetDevice(device_));
     check(cudaMemcpyAsync(to, from, bytes, kind, stream));
-    check(cudaStreamSynchronize(stream));
+    drain();
     check(cudaSetDevice(kernels_start_on_));
+  }
+
+  // It polls, so that the emulator counts only the kernels' own waits.
+  void drain() {
+    cudaError_t status;
+    while ((status = cudaStreamQuery(stream)) == cudaErrorNotReady) continue;
+    check(status);
   }
 
   cudaStream_t stream;
@@ -76,7 +86,7 @@ std::vector<Tensor> upload(const Context& host, const Schema& schema, Stage& sta
 class StagedContext final : public Context {
  public:
   StagedContext(Context& host, const Schema& schema, Stage& stage)
-      : Context(upload(host, schema, stage), host.attributes()),
+      : Context(upload(host, schema, stage), host.attributes(), host.any_state()),
         host_(host),
         schema_(schema),
         stage_(stage) {}
@@ -84,7 +94,7 @@ class StagedContext final : public Context {
   void* output(size_t index, const Shape& shape) override {
     if (!outputs_.contains(index)) {
       void* data = host_.output(index, shape);
-      const size_t bytes = product(shape) * size_of(schema_.outputs[index].type_for(input(0).type));
+      const size_t bytes = product(shape) * size_of(schema_.output(index).type_for(input(0).type));
       outputs_[index] = {data, stage_.twin_of(data, bytes), bytes};
     }
     return outputs_[index].twin;
@@ -93,12 +103,10 @@ class StagedContext final : public Context {
   size_t output_count() const override { return host_.output_count(); }
   void* stream() override { return stage_.stream; }
 
-  // Later runs take the same scratch blocks in the same order, as they would from an arena.
   double seconds_per_run(const Kernel& kernel, int repeats) {
     check(cudaStreamSynchronize(stage_.stream));
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < repeats; ++i) {
-      scratch_in_use_ = 0;
       kernel.run(*this);
     }
     check(cudaStreamSynchronize(stage_.stream));
@@ -106,9 +114,8 @@ class StagedContext final : public Context {
            repeats;
   }
 
-  // Scratch goes first: work that still needs it is a fault.
   void download() {
-    scratch_.clear();
+    stage_.drain();
     for (const auto& [index, output] : outputs_) {
       stage_.copy(output.host, output.twin, output.bytes, cudaMemcpyDeviceToHost);
     }
@@ -120,10 +127,7 @@ class StagedContext final : public Context {
     size_t bytes;
   };
 
-  void* allocate(size_t bytes) override {
-    if (scratch_in_use_ == scratch_.size()) scratch_.push_back(allocate_on_device(bytes));
-    return scratch_[scratch_in_use_++].get();
-  }
+  void* allocate(size_t) override { fail("a CUDA kernel asked for the provider's scratch"); }
 
   void run_tasks(int64_t, void*, void (*)(void*, size_t)) override {
     fail("a CUDA kernel asked for the CPU's threads");
@@ -133,8 +137,6 @@ class StagedContext final : public Context {
   const Schema& schema_;
   Stage& stage_;
   std::map<size_t, StagedOutput> outputs_;
-  std::vector<DeviceMemory> scratch_;
-  size_t scratch_in_use_ = 0;
 };
 
 void run_staged(const Kernel& kernel, Context& host) {

@@ -93,13 +93,13 @@ def test_a_fall_back_to_the_cpu_is_noticed():
     assert not providers._cuda_provider_starts()
 
 
-def test_every_operator_but_programs_has_a_cuda_kernel():
+def test_every_operator_has_a_cuda_kernel():
     description = describe()
     if not description["cuda"]["built"]:
         pytest.skip("built without nvcc")
     assert set(description["cuda"]) == set(WORKING)
     for name, operator in description["operators"].items():
-        assert operator["providers"] == ([CPU] if name == "RowProgram" else [CPU, CUDA]), name
+        assert operator["providers"] == [CPU, CUDA], name
 
 
 @pytest.mark.parametrize("fault", ["", "driver", "card"])

@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from ort_ext.schema import SCHEMAS
+from ort_ext.schema import HINTS, SCHEMAS
 from tests.support.references.expected import is_float
 from tests.support.samples import sample
 from tests.support.sessions import FLOATS, INTEGERS, element_type
@@ -91,7 +91,7 @@ def plant_an_extreme_value(draw, call):
 
 def set_an_attribute(draw, call):
     for attribute in SCHEMAS[call.op].attributes:
-        if draw.random() < 0.5:
+        if attribute.name in HINTS or draw.random() < 0.5:
             continue
         kind = attribute.kind if draw.random() < 0.95 else draw.choice(["float", "int", "choice"])
         if kind == "float":

@@ -13,10 +13,14 @@ from ort_ext import create_session
 from ort_ext.rewrite import files, optimize_with_report
 from ort_ext.rewrite.engine import Optimizer
 from ort_ext.rewrite.outline import Outline
+from ort_ext.rewrite.targets import TARGETS, Target
+from tests.support.backends import GPUS
 from tests.support.sessions import session_options, stock_session
 
 EXPORTS = Path(__file__).parents[1] / "data" / "exports"
 TOLERANCES = {"bfloat16": 5e-2, "float16": 1e-2, "float32": 2e-5, "float64": 1e-12}
+# The CPU without programs, which shows what the other rules make of a model.
+TARGETS["unfused"] = Target(has_blocked_layout=False, runs_programs=False)
 CPU = ["CPUExecutionProvider"]
 
 
@@ -84,7 +88,12 @@ def check(model, *samples, reference=None, mend=False, target="cpu"):
         assert Optimizer("cpu", mend).may_apply(Outline(model)), "create_session would not look"
     onnx.checker.check_model(result, full_check=passes_full_check(model))
     original = stock_session(reference or model)
-    for session in (our_session(result), stock_session(result)):
+    sessions = [our_session(result), stock_session(result)]
+    for gpu in GPUS:
+        own = optimize_with_report(model, mend=mend, target="cuda")[0]
+        assert optimize_with_report(own, mend=mend, target="cuda")[0] == own
+        sessions += [gpu.session(x, is_whole_model=True) for x in (result, own)]
+    for session in sessions:
         for feeds in samples:
             assert_close(session.run(None, feeds), original.run(None, feeds))
     return result, report

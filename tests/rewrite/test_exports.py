@@ -112,7 +112,7 @@ def samples(name, model):
 @pytest.mark.parametrize("name", NAMES)
 def test_export_gets_our_operators_and_keeps_its_results(name):
     model = load(name)
-    result, report = check(model, *samples(name, model), target="cuda")
+    result, report = check(model, *samples(name, model), target="unfused")
     assert report.operators == float32_operators(name)
     assert not report.left
     if report.operators and not name.startswith("segment_"):
@@ -131,7 +131,7 @@ def test_export_keeps_its_results_in_programs(name):
 
 @pytest.mark.parametrize("name", [n for n in NAMES if re.search("gcn|sage|gin|gat_|bag", n)])
 def test_messages_are_gathered_by_our_operator(name):
-    graph = optimize_with_report(load(name), target="cuda")[0].graph
+    graph = optimize_with_report(load(name), target="unfused")[0].graph
     ours = [node for node in graph.node if node.domain and node.op_type != "BiasAdd"]
     last = ours[0 if "gin" in name else -1]
     table = last.input[2 if last.op_type == "ScatterReduce" else 0]
@@ -147,7 +147,7 @@ def test_recorded_shapes_and_operand_order_do_not_matter(name):
         for node in graph.node:
             if node.op_type in ("Add", "Mul", "Max", "Equal", "Or"):
                 node.input.reverse()
-    result, report = optimize_with_report(model, mend=False, target="cuda")
+    result, report = optimize_with_report(model, mend=False, target="unfused")
     assert report.operators == float32_operators(name)
     feeds = make_feeds(name, model, 13, 60)
     assert_close(our_session(result).run(None, feeds), stock_session(model).run(None, feeds))

@@ -185,7 +185,7 @@ def dense(body):
 )
 def test_bias_residual_and_relu_become_one_node(body):
     check(dense(body), *samples())
-    counts = op_counts(check(dense(body), *samples(), target="cuda")[0])
+    counts = op_counts(check(dense(body), *samples(), target="unfused")[0])
     assert (counts["*BiasAdd"], counts["Add"], counts["Relu"]) == (1, 0, 0)
 
 
@@ -214,7 +214,7 @@ def test_gemm_keeps_its_bias(body):
 )
 def test_what_bias_add_cannot_take_on_stays_after_it(body, left):
     check(dense(f"{GEMM} {body}"), *samples())
-    counts = op_counts(check(dense(f"{GEMM} {body}"), *samples(), target="cuda")[0])
+    counts = op_counts(check(dense(f"{GEMM} {body}"), *samples(), target="unfused")[0])
     assert (counts["*BiasAdd"], counts[left]) == (1, 1)
 
 

@@ -178,15 +178,10 @@ def test_replaced_weight_reaches_the_program():
     assert_close(session.run(None, feeds), stock_session(model).run(None, feeds))
 
 
-@pytest.mark.parametrize("optimize", [False, True])
-def test_stored_program_is_taken_apart_for_cuda(optimize, tmp_path):
-    model, feeds = network(edge_layer("x", "y")), samples()[0]
-    options = session_options()
-    options.optimized_model_filepath = str(tmp_path / "run.onnx")
-    session = ort_ext.create_session(ort_ext.optimize(model), options, CPU, optimize, target="cuda")
-    assert_close(session.run(None, feeds), stock_session(model).run(None, feeds))
-    counts = op_counts(onnx.load(tmp_path / "run.onnx"))
-    assert counts["*SegmentReduce"] == 1 and not counts["*RowProgram"]
+def test_dense_layers_leave_a_stored_program_for_cuda():
+    model = network(edge_layer("x", "y"))
+    result, _ = check(ort_ext.optimize(model), *samples(), reference=model, target="cuda")
+    assert programs(result) and not any("dense" in text for text in programs(result))
 
 
 def test_standard_target_takes_our_operators_out():

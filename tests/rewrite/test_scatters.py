@@ -93,7 +93,7 @@ def test_only_weights_that_prefix_the_messages_are_absorbed(shape, absorbed):
     w = floats(*(2 if size == "E" else int(size) for size in shape.split(", ")))
     feeds = {"x": floats(4, 2, 3), "j": ids(4, 2), "w": w, "i": ids(4, 2, 1)}
     check(model, feeds)
-    result, _ = check(model, feeds, target="cuda")
+    result, _ = check(model, feeds, target="unfused")
     assert ("Mul" not in op_counts(result)) == absorbed
 
 

@@ -19,6 +19,8 @@ from tests.support.sessions import (
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
 CACHED_SESSIONS = 32
+# The real or emulated GPU, if there is one, on which optimized models are also run.
+GPUS = []
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Backend:
     library: str | None = None
     _sessions: dict = field(default_factory=dict, repr=False)
 
-    def session(self, model, threads=1, options=None):
+    def session(self, model, threads=1, options=None, is_whole_model=False):
         options = options or session_options(threads)
         with pytest.MonkeyPatch.context() as patch:
             if self.instruction_set:
@@ -39,11 +41,12 @@ class Backend:
                 options.register_custom_ops_library(self.library)
             else:
                 ort_ext.register(options)
-        if self.provider != CPU:
+        providers = [(self.provider, {"use_tf32": 0} if self.provider == CUDA else {})]
+        if self.provider != CPU and not is_whole_model:
             # The runtime then refuses the model unless it places every node on this provider.
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
         session = ort.InferenceSession(
-            model.SerializeToString(), options, providers=[self.provider], enable_fallback=False
+            model.SerializeToString(), options, providers=providers, enable_fallback=False
         )
         assert session.get_providers()[0] == self.provider
         return session

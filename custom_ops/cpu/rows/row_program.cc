@@ -123,7 +123,7 @@ std::vector<Task> cut_tasks(const Job<N>& job, int64_t size) {
   }
   const SegmentPlan& plan = job.plan.grouping;
   const Order order = job.keys ? Order(plan, {job.keys, job.keys + job.plan.rows}) : Order(plan);
-  if (!order.split(size, tasks)) fail_on_bad_id(job.context, job.program, job.plan);
+  if (!order.split(size, tasks)) fail_on_bad_id(job.context.inputs(), job.program, job.plan);
   return tasks;
 }
 
@@ -147,7 +147,7 @@ void run_tasks(Context& context, const Job<N>& job) {
       failed = true;
     is_taken[block] = false;
   });
-  if (failed) fail_on_bad_id(context, job.program, job.plan);
+  if (failed) fail_on_bad_id(context.inputs(), job.program, job.plan);
 
   for (auto first = tasks.begin(); has_pieces && first != tasks.end(); ++first) {
     if (!first->is_piece) continue;
@@ -163,7 +163,7 @@ std::span<const Key> sort_rows(Context& context, const Program& program, const R
   try {
     return sort_messages(context, plan.grouping);
   } catch (const BadIndex&) {
-    fail_on_bad_id(context, program, plan);
+    fail_on_bad_id(context.inputs(), program, plan);
   }
 }
 

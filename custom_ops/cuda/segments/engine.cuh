@@ -5,7 +5,7 @@
 // Narrow rows: a few lanes cover the row, several such splits share a group if the groups are long
 // enough on average, and several groups share a warp.
 // Long groups: that pass only lists them. Each is then cut into chunks for whole blocks, and one
-// more block merges the chunks' partial results.
+// more block merges the chunks' partial results. The host never learns how many there are.
 //
 // A Job has a State for one column, and:
 //   kResidentBlocks: how many blocks a multiprocessor has registers for
@@ -35,23 +35,27 @@ struct LongGroup {
 struct LongGroupList {
   int64_t longest_short, piece;  // In messages.
   LongGroup* groups;
-  int64_t count, chunks;  // Known once the first pass is over.
+  IdSummary* summary;
+
+  // Known once the first pass is over.
+  ORT_EXT_DEVICE int64_t count() const { return static_cast<int64_t>(summary->long_segments >> 32); }
+  ORT_EXT_DEVICE int64_t chunks() const { return static_cast<uint32_t>(summary->long_segments); }
 
   ORT_EXT_DEVICE int64_t chunks_for(int64_t messages) const {
     return at_most(divide_up(messages, piece), +kMaxChunksPerGroup);
   }
 
   // One atomic takes both the place and the chunks, so the list is sorted by first_chunk.
-  ORT_EXT_DEVICE void add(int64_t group, int64_t messages, IdSummary* summary) const {
+  ORT_EXT_DEVICE void add(int64_t group, int64_t messages) const {
     const auto taken = atomicAdd(&summary->long_segments, (1ull << 32) + chunks_for(messages));
     groups[taken >> 32] = {group, static_cast<uint32_t>(taken)};
   }
 
   // Every group has a chunk, so the search is only over as many places as there are further ones.
   ORT_EXT_DEVICE LongGroup owner_of(int64_t chunk) const {
-    const int64_t earliest = at_least<int64_t>(chunk - (chunks - count), 0);
+    const int64_t earliest = at_least<int64_t>(chunk - (chunks() - count()), 0);
     const auto is_later = [&](int64_t i) { return groups[i].first_chunk > chunk; };
-    return groups[first_where(earliest + 1, at_most(chunk + 1, count), is_later) - 1];
+    return groups[first_where(earliest + 1, at_most(chunk + 1, count()), is_later) - 1];
   }
 
   // Calls visit(this lane's span) for each piece of a chunk. A group's chunks take them in turn.
@@ -88,15 +92,14 @@ struct Combine {
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
-    run_short_groups(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
-                     IdSummary* summary) {
+    run_short_groups(Job job, Groups groups, Tiling tiling, LongGroupList long_groups) {
   const Team team = tiling.team;
   const auto [group, column, exists] = tiling.place();
   const int64_t begin = exists ? groups.start(group) : 0,
                 end = exists ? groups.start(group + 1) : 0;
-  if (summary->bad) return;  // Only now, so that its load overlaps theirs.
+  if (long_groups.summary->bad) return;  // Only now, so that its load overlaps theirs.
   const bool is_long = end - begin > long_groups.longest_short;
-  if (is_long && column == 0 && team.split() == 0) long_groups.add(group, end - begin, summary);
+  if (is_long && column == 0 && team.split() == 0) long_groups.add(group, end - begin);
 
   const Span span = team.share(begin, is_long ? begin : end);
   const auto total = team.merge_in_warp(job.fold(span, column), Combine<Job>{job});
@@ -115,7 +118,7 @@ template <class Job>
 __global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
     fold_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
                 Partials<Job> partials) {
-  const Tiling::Place at = tiling.place();
+  tiling.for_each_place(long_groups.chunks(), [&](Tiling::Place at) {
   auto state = job.identity();
   if (at.exists) {
     long_groups.for_each_piece(
@@ -124,6 +127,7 @@ __global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
   }
   state = tiling.team.merge(state, job.identity(), Combine<Job>{job});
   if (at.exists && tiling.team.split() == 0) partials.at(at.row, at.column) = state;
+  });
 }
 
 // A job that writes messages gets its total back in place of the group's first partial result.
@@ -131,7 +135,8 @@ template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     merge_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
                  Partials<Job> partials) {
-  const auto [row, column, exists] = tiling.place();
+  tiling.for_each_place(long_groups.count(), [&](Tiling::Place at) {
+  const auto [row, column, exists] = at;
   const auto [group, first_chunk] = long_groups.groups[row];
   const int64_t chunks = long_groups.chunks_for(groups.start(group + 1) - groups.start(group));
   auto total = job.identity();
@@ -149,18 +154,20 @@ __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
   } else {
     job.finish(group, column, total);
   }
+  });
 }
 
 template <class Job>
 __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     write_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
                  Partials<Job> partials) {
-  const Tiling::Place at = tiling.place();
+  tiling.for_each_place(long_groups.chunks(), [&](Tiling::Place at) {
   if (!at.exists) return;
   const LongGroup owner = long_groups.owner_of(at.row);
   const auto total = partials.at(owner.first_chunk, at.column);
   long_groups.for_each_piece(groups, tiling.team, owner, at.row,
                              [&](Span span) { job.write(span, at.column, total); });
+  });
 }
 
 // There must be a group and a column.
@@ -176,24 +183,22 @@ void run_job(Stream& stream, const Grouping& grouping, const Groups& groups, int
   LongGroupList long_groups = {};
   long_groups.longest_short = team.splits() * kShortMessagesPerLane;
   long_groups.piece = block.splits() * kPieceMessagesPerLane;
-  long_groups.groups = stream.scratch<LongGroup>(groups.end / long_groups.longest_short);
+  const int64_t most_groups = groups.end / (long_groups.longest_short + 1);
+  const int64_t most_chunks = most_groups + groups.end / long_groups.piece;
+  long_groups.groups = stream.scratch<LongGroup>(most_groups);
+  long_groups.summary = grouping.on_device();
   const Tiling each_group(team, groups.count, columns);
-  stream.launch(run_short_groups<Job>, each_group.grid(), job, groups, each_group, long_groups,
-                grouping.on_device());
+  stream.launch(run_short_groups<Job>, each_group.grid(), job, groups, each_group, long_groups);
+  if (most_groups == 0) return;
 
-  const auto listed = grouping.summary().long_segments;
-  if (listed == 0) return;
-  long_groups.count = static_cast<int64_t>(listed >> 32);
-  long_groups.chunks = static_cast<uint32_t>(listed);
-  const Partials<Job> partials = {stream.scratch<typename Job::State>(long_groups.chunks * columns),
-                                  columns};
-  const auto launch = [&](auto kernel, const Tiling& tiling) {
-    stream.launch(kernel, tiling.grid(), job, groups, tiling, long_groups, partials);
+  const Partials<Job> partials = {stream.scratch<typename Job::State>(most_chunks * columns), columns};
+  const auto launch = [&](auto kernel, int64_t rows) {
+    const Tiling tiling(block, rows, columns);
+    stream.launch(kernel, {std::min(tiling.grid().blocks, kLoopingBlocks)}, job, groups, tiling, long_groups, partials);
   };
-  launch(fold_chunks<Job>, {block, long_groups.chunks, columns});
-  launch(merge_chunks<Job>, {block, long_groups.count, columns});
-  if constexpr (Job::kWritesMessages)
-    launch(write_chunks<Job>, {block, long_groups.chunks, columns});
+  launch(fold_chunks<Job>, most_chunks);
+  launch(merge_chunks<Job>, most_groups);
+  if constexpr (Job::kWritesMessages) launch(write_chunks<Job>, most_chunks);
 }
 
 }  // namespace ort_ext::cuda

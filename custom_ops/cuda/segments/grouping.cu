@@ -30,7 +30,7 @@ ORT_EXT_DEVICE bool has_bad_index(const Messages& messages, int64_t count) {
   return bad;
 }
 
-__global__ void inspect_ids(Messages messages, Order given, Team block, IdSummary* summary) {
+__global__ void inspect_ids(Messages messages, Order given, Team block, bool must_be_sorted, IdSummary* summary) {
   bool bad = has_bad_index(messages, messages.count), unsorted = false;
   int64_t segments = 0;
   for_each_batch(messages.count, [&](const auto& positions) {
@@ -50,7 +50,7 @@ __global__ void inspect_ids(Messages messages, Order given, Team block, IdSummar
   unsorted = block.any(unsorted);
   segments = block.merge(segments, int64_t{0}, [](int64_t a, int64_t b) { return at_least(a, b); });
   if (threadIdx.x != 0) return;
-  if (bad) atomicOr(&summary->bad, 1u);
+  if (bad || (unsorted && must_be_sorted)) atomicOr(&summary->bad, 1u);
   if (unsorted) atomicOr(&summary->unsorted, 1u);
   atomicMax(&summary->segments, static_cast<unsigned>(segments));
 }
@@ -94,22 +94,29 @@ __global__ void find_run_starts(Order order, int64_t messages, int64_t* starts) 
 
 }  // namespace
 
-Grouping::Grouping(Stream& stream, SegmentPlan& plan)
-    : stream_(stream), plan_(plan), summary_(stream.zeroed_scratch<IdSummary>()) {
+Grouping::Grouping(Stream& stream, SegmentPlan& plan, Waiting waiting)
+    : stream_(stream),
+      plan_(plan),
+      summary_(stream.zeroed_scratch<IdSummary>()),
+      may_wait_(waiting == kAsNeeded && !stream.is_captured() && !plan.hints.are_checked) {
   const Messages& messages = plan.messages;
+  const bool is_counted = plan.segments.count != kUnknownSize;
   if (plan.segments.offsets) {
     const Groups bags = segments({});
     stream.launch(inspect_offsets, threads_sharing(std::max(messages.count, bags.known_starts)),
                   messages, bags, summary_);
-    return;
+  } else {
+    Order given = {plan.segments};
+    if (!is_counted) given.segments.count = kMaxSegments;
+    stream.launch(inspect_ids, threads_sharing(messages.count), messages, given, Team(0, kBlockBits),
+                  plan.hints.are_sorted, summary_);
+    needs_sort_ = !plan.hints.are_sorted;
   }
-  Order given = {plan.segments};
-  const bool counted = plan.segments.count != kUnknownSize;
-  if (!counted) given.segments.count = kMaxSegments;
-  stream.launch(inspect_ids, threads_sharing(messages.count), messages, given, Team(0, kBlockBits),
-                summary_);
-  const IdSummary found = summary();
-  if (!counted) plan.segments.count = found.segments;
+  // Waiting now may save a sort or a large output. Otherwise the device had better get its work first.
+  has_waited_ = !is_counted || (may_wait_ && (needs_sort_ || plan.has_large_output()));
+  if (!has_waited_) return;
+  const IdSummary found = wait_for_summary();
+  if (!is_counted) plan.segments.count = found.segments;
   needs_sort_ = found.unsorted;
 }
 
@@ -146,7 +153,12 @@ Groups Grouping::runs(const Order& order) const {
   return {messages, {starts, DType::kInt64}, messages, messages};
 }
 
-IdSummary Grouping::summary() const {
+void Grouping::report(void* out, int64_t bytes) const {
+  if (has_waited_) return;
+  may_wait_ ? void(wait_for_summary()) : spoil_if_bad(stream_, summary_, out, bytes);
+}
+
+IdSummary Grouping::wait_for_summary() const {
   const IdSummary found = stream_.read(summary_);
   if (found.bad) fail_as_on_cpu();
   return found;

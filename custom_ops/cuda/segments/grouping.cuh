@@ -2,16 +2,10 @@
 #pragma once
 
 #include "cuda/indexing.cuh"
+#include "cuda/segments/verdict.h"
 #include "cuda/sort.h"
 
 namespace ort_ext::cuda {
-
-// What kernels report to the host. It starts as zeros.
-struct IdSummary {
-  unsigned bad, unsorted;
-  unsigned segments;                 // The largest segment + 1.
-  unsigned long long long_segments;  // Their count in the upper half, their chunks' in the lower.
-};
 
 // The label of a dropped message. It sorts last on any number of bits.
 inline constexpr int64_t kDropped = kMaxSegments;
@@ -57,9 +51,11 @@ struct Groups {
 
 class Grouping {
  public:
-  // Settles plan.segments.count. Ids are checked before it returns, but offsets only by summary(),
-  // which saves a wait; until then a kernel must do nothing if on_device()->bad.
-  Grouping(Stream& stream, SegmentPlan& plan);
+  enum Waiting { kAsNeeded, kWithoutWaiting };
+
+  // Settles plan.segments.count. It waits at most once, and only to learn that or to report a bad
+  // id. It may return before the check has run, so a kernel must do nothing if on_device()->bad.
+  Grouping(Stream& stream, SegmentPlan& plan, Waiting waiting = kAsNeeded);
 
   // With `label_rows`, which needs indices, the order names rows of the data in place of messages.
   Order order(bool label_rows = false) const;
@@ -74,16 +70,18 @@ class Grouping {
 
   IdSummary* on_device() const { return summary_; }
 
-  // Waits for the stream, and throws the CPU's error if anything was bad.
-  IdSummary summary() const;
+  // Follows the work. Unless the constructor has waited, it throws the CPU's error if anything was
+  // bad, or spoils the output if it may not wait either.
+  void report(void* out, int64_t bytes) const;
 
  private:
+  IdSummary wait_for_summary() const;
   [[noreturn]] void fail_as_on_cpu() const;
 
   Stream& stream_;
   const SegmentPlan& plan_;
   IdSummary* summary_;
-  bool needs_sort_ = false;
+  bool may_wait_, has_waited_ = false, needs_sort_ = false;
 };
 
 }  // namespace ort_ext::cuda

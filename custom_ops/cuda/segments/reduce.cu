@@ -224,12 +224,12 @@ bool prefill_empty_rows(Stream& stream, const SegmentPlan& plan, void* out) {
   const size_t bytes = plan.segments.count * plan.messages.width * size_of(plan.type);
   if (plan.base) {
     if (plan.base != out)
-      check(cudaMemcpyAsync(out, plan.base, bytes, cudaMemcpyDeviceToDevice, stream.enqueue()));
+      check(cudaMemcpyAsync(out, plan.base, bytes, cudaMemcpyDeviceToDevice, stream.handle()));
     return true;
   }
   if (plan.finish.reduction == Reduction::kProd) return false;
   if (plan.finish.orders() && plan.finish.start == Start::kExtreme) return false;
-  check(cudaMemsetAsync(out, 0, bytes, stream.enqueue()));
+  check(cudaMemsetAsync(out, 0, bytes, stream.handle()));
   return true;
 }
 
@@ -237,30 +237,7 @@ __global__ void space_evenly(int64_t count, int64_t step, int64_t* offsets) {
   if (thread_index() < count) offsets[thread_index()] = thread_index() * step;
 }
 
-}  // namespace
-
-void reduce_segments(Context& context, Stream& stream, SegmentPlan plan) {
-  if (plan.bag_axes) {
-    int64_t* offsets = stream.scratch<int64_t>(plan.segments.count);
-    stream.launch(space_evenly, thread_for_each(plan.segments.count), plan.segments.count,
-                  plan.bag_length(), offsets);
-    plan.segments.offsets = {offsets, DType::kInt64};
-  }
-  void* out = nullptr;
-  const auto tallies = [&] {
-    if (out || !suits_tally(plan, 1)) return false;
-    out = context.output(0, plan.output_shape());
-    return try_tallied_reduction(stream, plan, out);
-  };
-  if (tallies()) return;
-  const Grouping grouping(stream, plan);
-  if (grouping.needs_sort() && tallies()) return;  // The number of segments may be new.
-
-  const bool is_empty = plan.segments.count == 0 || plan.messages.width == 0;
-  // Offsets are otherwise judged after the work.
-  if (plan.segments.offsets && (is_empty || plan.has_large_output())) grouping.summary();
-  if (!out) out = context.output(0, plan.output_shape());
-  if (is_empty) return;
+void reduce_by_groups(Stream& stream, const SegmentPlan& plan, const Grouping& grouping, void* out) {
   const bool by_position = prefill_empty_rows(stream, plan, out);
   if (by_position && plan.messages.count == 0) return;
 
@@ -275,9 +252,8 @@ void reduce_segments(Context& context, Stream& stream, SegmentPlan plan) {
   SegmentTypes::visit(plan.type, [&]<class T>(T) {
     if (plan.finish.reduction == Reduction::kProd) {
       const ReduceJob<T, 1> job(plan, messages, order, by_position, static_cast<T*>(out));
-      stream.launch(multiply_groups<T>, thread_for_each(groups.count * messages.width), job, groups,
+      return stream.launch(multiply_groups<T>, thread_for_each(groups.count * messages.width), job, groups,
                     Divisor(messages.width), grouping.on_device());
-      return void(grouping.summary());
     }
     visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
       const auto run = [&]<bool kIsCoded>() {
@@ -289,6 +265,32 @@ void reduce_segments(Context& context, Stream& stream, SegmentPlan plan) {
                      : run.template operator()<false>();
     });
   });
+}
+
+}  // namespace
+
+void reduce_segments(Context& context, Stream& stream, SegmentPlan plan) {
+  if (plan.bag_axes) {
+    int64_t* offsets = stream.scratch<int64_t>(plan.segments.count);
+    stream.launch(space_evenly, thread_for_each(plan.segments.count), plan.segments.count,
+                  plan.bag_length(), offsets);
+    plan.segments.offsets = {offsets, DType::kInt64};
+  }
+  void* out = nullptr;
+  const auto tallies = [&] {
+    if (out || stream.is_captured() || !suits_tally(plan, 1)) return false;
+    out = context.output(0, plan.output_shape());
+    return try_tallied_reduction(stream, plan, out);
+  };
+  if (tallies()) return;
+  const Grouping grouping(stream, plan);
+  if (grouping.needs_sort() && tallies()) return;  // The number of segments may be new.
+
+  if (!out) out = context.output(0, plan.output_shape());
+  const int64_t size = plan.segments.count * plan.messages.width;
+  if (size > 0) reduce_by_groups(stream, plan, grouping, out);
+  if (stream.is_captured() && out != plan.base && suits_tally(plan, 1)) try_tallied_reduction(stream, plan, out);
+  grouping.report(out, size * size_of(plan.type));
 }
 
 void segment_reduce(Context& context, Stream& stream) {

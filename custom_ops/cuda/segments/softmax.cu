@@ -27,7 +27,7 @@ struct SoftmaxJob {
 
   ORT_EXT_DEVICE State combine(State a, State b) const {
     const Real top = Maximum::combine(a.top, b.top);
-    return {top, a.sum * power(a.top, top) + b.sum * power(b.top, top)};
+    return {top, a.sum * softmax_power(a.top, top) + b.sum * softmax_power(b.top, top)};
   }
 
   ORT_EXT_DEVICE State fold(Span span, int64_t column) const {
@@ -41,8 +41,8 @@ struct SoftmaxJob {
 #pragma unroll
       for (Real score : batch) top = Maximum::combine(top, score);
 #pragma unroll
-      for (Real score : batch) sum += power(score, top);
-      state = {top, mul_add(state.sum, power(state.top, top), sum)};
+      for (Real score : batch) sum += softmax_power(score, top);
+      state = {top, mul_add(state.sum, softmax_power(state.top, top), sum)};
     }
     return state;
   }
@@ -59,17 +59,12 @@ struct SoftmaxJob {
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         if (span.has(i))
-          out[offsets[i]] = narrow<T>(dropped ? 0 : power(batch[i], total.top) * scale);
+          out[offsets[i]] = narrow<T>(dropped ? 0 : softmax_power(batch[i], total.top) * scale);
       }
     }
   }
 
  private:
-  // e^(score - top), but 0 where both are masked.
-  ORT_EXT_DEVICE static Real power(Real score, Real top) {
-    return exponential(score - select(top == -kInfinity<Real>, Real(0), top)).value();
-  }
-
   // Scores past the span are masked.
   ORT_EXT_DEVICE void load_batch(Span span, int64_t column, int64_t (&offsets)[kBatch],
                                  Real (&batch)[kBatch]) const {
@@ -89,19 +84,21 @@ void segment_softmax(Context& context, Stream& stream) {
   const Tensor& scores = context.input(0);
   void* out = context.output(0, scores.shape);
   const bool is_counted = plan.segments.count != kUnknownSize;
-  const auto tallies = [&] {
-    return suits_tally(plan, 2) && try_tallied_softmax(stream, plan, out);
-  };
-  if (tallies()) return;
+  const auto tally = [&] { return suits_tally(plan, 2) && try_tallied_softmax(stream, plan, out); };
+  if (!stream.is_captured() && tally()) return;
   const Grouping grouping(stream, plan);
-  if (scores.size() == 0 || (!is_counted && grouping.needs_sort() && tallies())) return;
+  if (!is_counted && grouping.needs_sort() && tally()) return;
 
-  const Order order = grouping.order();
-  const Groups groups = grouping.runs(order);
-  FloatTypes::visit(plan.type, [&]<class T>(T) {
-    const SoftmaxJob<T> job = {order, scores.as<T>(), static_cast<T*>(out), plan.messages.width};
-    run_job(stream, grouping, groups, job.width, job);
-  });
+  if (scores.size() > 0) {
+    const Order order = grouping.order();
+    const Groups groups = grouping.runs(order);
+    FloatTypes::visit(plan.type, [&]<class T>(T) {
+      const SoftmaxJob<T> job = {order, scores.as<T>(), static_cast<T*>(out), plan.messages.width};
+      run_job(stream, grouping, groups, job.width, job);
+    });
+  }
+  if (stream.is_captured() && out != scores.data) tally();
+  grouping.report(out, scores.size() * size_of(plan.type));
 }
 
 }  // namespace ort_ext::cuda

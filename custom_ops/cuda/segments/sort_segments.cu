@@ -13,7 +13,9 @@ __global__ void write_outputs(Order order, IndexArray indices, int64_t count, in
   const int64_t at = thread_index();
   if (at >= count) return;
   const int64_t message = order.entries ? Entry::position(order.entries[at]) : at;
-  ids[at] = static_cast<int32_t>(order.segment_at(at));
+  const int64_t id = order.segments.ids[message], segment = order.segments.segment_for(id);
+  // A bad id that nobody waited for stays bad, for the reduction that reads it to report.
+  ids[at] = static_cast<int32_t>(segment < 0 ? clamp(id, int64_t{INT32_MIN}, int64_t{INT32_MAX}) : segment);
   names[at] = indices ? indices[message] : message;
 }
 
@@ -21,6 +23,8 @@ __global__ void write_outputs(Order order, IndexArray indices, int64_t count, in
 
 void sort_segments(Context& context, Stream& stream) {
   SegmentPlan plan = plan_sort_segments(context);
+  // It must then wait for the number of messages anyway.
+  if (plan.segments.negative_ids == NegativeIds::kDrop) plan.hints.are_checked = false;
   const Order order = Grouping(stream, plan).order();
   int64_t count = plan.messages.count;
   if (plan.segments.negative_ids == NegativeIds::kDrop) {

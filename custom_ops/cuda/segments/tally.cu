@@ -268,7 +268,7 @@ bool suits_tally(const SegmentPlan& plan, int passes) {
   const Messages& messages = plan.messages;
   const bool is_possible = plan.segments.ids && plan.finish.reduction != Reduction::kProd &&
                            compute_size_of(plan.type) == sizeof(unsigned) &&
-                           !plan.has_large_output();
+                           !plan.has_large_output() && !plan.hints.are_sorted && !plan.hints.are_checked;
   if (!is_possible ||
       std::min({plan.segments.count, messages.count, messages.rows, messages.width}) <= 0)
     return false;
@@ -296,7 +296,7 @@ bool try_tallied_reduction(Stream& stream, const SegmentPlan& plan, void* out) {
                   static_cast<const T*>(plan.base), static_cast<T*>(out));
     report = tally.report;
   });
-  return !stream.read(report).failed;
+  return !stream.is_captured() && !stream.read(report).failed;
 }
 
 bool try_tallied_softmax(Stream& stream, const SegmentPlan& plan, void* out) {
@@ -312,7 +312,7 @@ bool try_tallied_softmax(Stream& stream, const SegmentPlan& plan, void* out) {
                   static_cast<T*>(out));
     report = sums.report;
   });
-  return !stream.read(report).failed;
+  return !stream.is_captured() && !stream.read(report).failed;
 }
 
 }  // namespace ort_ext::cuda

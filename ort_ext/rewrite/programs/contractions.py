@@ -157,6 +157,8 @@ def _contraction(
         is_narrow = width < min(groups, _LONG_AXIS) or depth < _LONG_AXIS <= groups
         is_dense = fits and depth > 1 and not is_narrow
     is_deep = is_dense and sizes[summed[0]] > target.deepest_shallow_matrix
+    if is_dense and not target.fuses_dense_layers:
+        raise UnprovedError("cuBLAS multiplies by a matrix more quickly")
     if is_deep and sizes[summed[0]] * sizes[made[0]] > target.largest_fused_matrix:
         raise UnprovedError("the runtime's own product is quicker for a matrix this large")
     if not is_dense and products > _MOST_PRODUCTS:

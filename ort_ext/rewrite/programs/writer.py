@@ -92,7 +92,9 @@ class ProgramWriter:
         """The node's inputs, floats first, and its program."""
         inputs = sorted(self._inputs.items(), key=lambda each: each[1][0].dtype != self._dtype)
         lines = [f"{name} = {_call(step, *sizes)}" for name, (_, step, sizes) in inputs]
-        return [term for _, (term, _, _) in inputs], "\n".join(lines + self._lines)
+        first, *others = (term for _, (term, step, _) in inputs if step != "count")
+        count = next((term for _, (term, step, _) in inputs if step == "count"), ABSENT)
+        return [first, count, *others], "\n".join(lines + self._lines)
 
     def _name(self, step: str) -> str:
         self._counts[stem := step.lower().rpartition("_")[2]] += 1

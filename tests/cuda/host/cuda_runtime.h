@@ -13,6 +13,8 @@
 #undef __shared__
 #define __shared__ static  // Blocks run one at a time.
 #define __launch_bounds__(...)
+#undef __grid_constant__
+#define __grid_constant__
 #define __CUDA_ARCH_LIST__ 0
 
 inline uint3 threadIdx, blockIdx;

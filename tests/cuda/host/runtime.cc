@@ -5,11 +5,11 @@
 #include <cuda_runtime.h>
 #include <sanitizer/asan_interface.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <cstring>
 #include <map>
 #include <mutex>
-#include <string>
 #include <vector>
 
 struct CUstream_st {
@@ -23,7 +23,9 @@ constexpr int kStreamDevice = 1;
 constexpr size_t kMemoryBytes = size_t{16} << 30;
 
 thread_local int current_device = 0;
-std::mutex device_mutex;
+std::recursive_mutex device_mutex;
+std::atomic<int64_t> launches, waits;
+std::atomic<bool> is_capturing;
 std::map<const char*, size_t> allocations;
 
 bool is_on_device(const void* address) {
@@ -35,13 +37,26 @@ bool is_on_device(const void* address) {
   return byte < start + size;
 }
 
+void add_work(cudaStream_t stream, std::function<void()> work) {
+  if (!stream) emulation::fault("work was put on the default stream");
+  if (current_device != kStreamDevice) emulation::fault("the stream's device is not current");
+  stream->pending.push_back(std::move(work));
+}
+
 }  // namespace
 
 void emulation::enqueue(cudaStream_t stream, std::function<void()> work) {
-  if (!stream) fault("work was put on the default stream");
-  if (current_device != kStreamDevice) fault("the stream's device is not current");
-  stream->pending.push_back(std::move(work));
+  ++launches;
+  add_work(stream, std::move(work));
 }
+
+// Gives the launches and the waits since the last call. A sort or a scan counts as one launch.
+extern "C" [[gnu::visibility("default")]] void OrtExtTakeCounts(int64_t* counts) {
+  counts[0] = launches.exchange(0), counts[1] = waits.exchange(0);
+}
+
+// Streams then say that a CUDA graph is being recorded, and a wait is a fault.
+extern "C" [[gnu::visibility("default")]] void OrtExtSetCapturing(bool is_on) { is_capturing = is_on; }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   *stream = new CUstream_st;
@@ -49,6 +64,12 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  if (is_capturing) emulation::fault("a stream was waited for during capture");
+  ++waits;
+  return cudaStreamQuery(stream);
+}
+
+cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const std::lock_guard lock(device_mutex);
   for (const auto& [start, size] : allocations) ASAN_UNPOISON_MEMORY_REGION(start, size);
   for (const auto& work : std::exchange(stream->pending, {})) work();
@@ -62,7 +83,8 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  *status = cudaStreamCaptureStatusNone;
+  if (is_capturing) current_device = kStreamDevice;
+  *status = is_capturing ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 
@@ -99,19 +121,28 @@ cudaError_t cudaFree(void* address) {
   return cudaSuccess;
 }
 
+cudaError_t cudaMemPoolCreate(cudaMemPool_t*, const cudaMemPoolProps* properties) {
+  return properties->location.id == kStreamDevice ? cudaSuccess : cudaErrorInvalidValue;
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t, cudaMemPoolAttr, void*) { return cudaSuccess; }
+
+cudaError_t cudaMallocFromPoolAsync(void** address, size_t bytes, cudaMemPool_t, cudaStream_t) {
+  return cudaMalloc(address, bytes);
+}
+
+cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) {
+  add_work(stream, [=] { cudaFree(address); });
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
   if (is_on_device(to) == (kind == cudaMemcpyDeviceToHost) ||
       is_on_device(from) == (kind == cudaMemcpyHostToDevice)) {
     return cudaErrorInvalidValue;
   }
-  if (kind == cudaMemcpyHostToDevice) {
-    // Pageable memory has been read by the time the call returns.
-    const std::string staged(static_cast<const char*>(from), bytes);
-    emulation::enqueue(stream, [=] { staged.copy(static_cast<char*>(to), bytes); });
-  } else {
-    emulation::enqueue(stream, [=] { std::memcpy(to, from, bytes); });
-  }
+  add_work(stream, [=] { std::memcpy(to, from, bytes); });
   return cudaSuccess;
 }
 
@@ -150,6 +181,7 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, const void*) {
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   *properties = {};
   std::strcpy(properties->name, "emulated");
+  properties->memoryPoolsSupported = 1;
   properties->major = 1;  // No code is built for this family, so the driver is asked.
   return cudaSuccess;
 }
