@@ -1,4 +1,4 @@
-"""Times whole models on the CUDA provider, beside the stock runtime and eager PyTorch.
+"""Times whole models on the CUDA provider, beside the stock runtime, PyTorch and torch.compile.
 
 Needs onnxruntime-gpu, PyG and a CUDA build of torch. Inputs and outputs stay on the device, and
 every contestant multiplies matrices in TF32, as the runtime does by default.
@@ -12,7 +12,7 @@ import onnxruntime
 import torch
 
 import ort_ext
-from benchmarks import networks
+from benchmarks import networks, potential_models, zoo_models
 from benchmarks.harness import Run, _sample, disagreement, median_seconds
 from benchmarks.models import BAGS, EDGES, NODES, graph_feeds
 from benchmarks.runtime import Array
@@ -21,6 +21,7 @@ from ort_ext.providers import CUDA, cuda_status
 DEVICE = "cuda"
 SECONDS = 0.2
 TOLERANCE = 2e-2
+GOAL = 2
 
 
 def _models() -> Iterator[tuple[str, Any, onnx.ModelProto, Mapping[str, Array]]]:
@@ -30,6 +31,18 @@ def _models() -> Iterator[tuple[str, Any, onnx.ModelProto, Mapping[str, Array]]]
         model = networks.export_graph_network(network, graph_feeds(50, 130))
         for feeds in graphs:
             yield f"{layer}, {feeds['edge_index'].shape[1]:,} edges", network, model, feeds
+    shipped = (
+        zoo_models.gatv2,
+        zoo_models.transformerconv,
+        zoo_models.edgeconv,
+        potential_models.painn,
+    )
+    for make in shipped:
+        workload = make()
+        workload.module.eval()
+        model = networks.export_workload(workload)
+        arrays = zip(model.graph.input, workload.timed, strict=True)
+        yield make.__name__, workload.module, model, {value.name: x.numpy() for value, x in arrays}
     recommender = networks.Recommender()
     model = networks.export_recommender(recommender)
     yield "DLRM-like", recommender, model, recommender.make_feeds(BAGS)
@@ -48,8 +61,10 @@ def _on_device(session: onnxruntime.InferenceSession, feeds: Mapping[str, Array]
     return run
 
 
-def _eager(module: Any, feeds: Mapping[str, Array]) -> Run:
-    forward = torch.no_grad()(module.to(DEVICE))
+def _in_torch(module: Any, feeds: Mapping[str, Array], is_compiled: bool = False) -> Run:
+    torch.compiler.reset()
+    module = module.to(DEVICE)
+    forward = torch.no_grad()(torch.compile(module) if is_compiled else module)
     tensors = [torch.from_numpy(array).to(DEVICE) for array in feeds.values()]
 
     def run() -> Any:
@@ -64,17 +79,22 @@ def main() -> None:
     if (status := cuda_status()).startswith("not"):
         raise SystemExit(f"CUDA is {status}")
     torch.backends.cuda.matmul.allow_tf32 = True
-    print(f"CUDA is {status}.\n{'':<28}{'ours, us':>10}{'eager, us':>12}{'stock, us':>12}")
+    titles = "ours, us", "eager, us", "compiled, us", "stock, us"
+    print(f"CUDA is {status}.\n{'':<28}", *(f"{title:>12}" for title in titles), "  ratio")
     for name, module, model, feeds in _models():
-        runs = [_on_device(ort_ext.create_session(model), feeds), _eager(module, feeds)]
+        runs = [_on_device(ort_ext.create_session(model), feeds)]
         sample = _sample(runs[0]().copy_outputs_to_cpu())
-        if problem := disagreement(sample, runs[1]().cpu(), TOLERANCE):
-            raise SystemExit(f"{name}: PyTorch {problem}")
+        for is_compiled in (False, True):
+            runs.append(_in_torch(module, feeds, is_compiled))
+            if problem := disagreement(sample, runs[-1]().cpu(), TOLERANCE):
+                raise SystemExit(f"{name}: PyTorch {problem}")
         if not isinstance(module, networks.Recommender):  # Its exported loops take many seconds.
             stock = onnxruntime.InferenceSession(model.SerializeToString(), providers=[CUDA])
             runs.append(_on_device(stock, feeds))
-        times = (f"{median_seconds(run, SECONDS) * 1e6:>11.0f}" for run in runs)
-        print(f"{name:<26}", *times, flush=True)
+        ours, *peers = (median_seconds(run, SECONDS) * 1e6 for run in runs)
+        ratio = min(peers) / ours
+        times = "".join(f" {time:>12.0f}" for time in (ours, *peers))
+        print(f"{name:<28}{times:<52} {ratio:>7.2f}{' MISSED' * (ratio < GOAL)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,6 @@ from onnx.shape_inference import InferenceContext
 
 from ort_ext import library
 
-
 # Attributes that the optimizer sets for the CUDA kernels, and that change no result.
 HINTS = ("ids_are_checked", "ids_are_sorted")
 
@@ -59,6 +58,11 @@ class Schema:
         """The inputs of a node that names `given` of them: a variadic one is repeated."""
         last = self.inputs[-1]
         return self.inputs + (last,) * (given - len(self.inputs)) * last.variadic
+
+    @property
+    def fewest_inputs(self) -> int:
+        """ONNX wants a place for each input before a variadic one, even if it is left empty."""
+        return len(self.inputs) - 1 if self.inputs[-1].variadic else 0
 
     def outputs_for(self, given: int) -> tuple[Parameter, ...]:
         return self.outputs * given if self.outputs[-1].variadic else self.outputs

@@ -73,10 +73,12 @@ class Check:
     def test(self) -> bool:
         workers = [f"-n{min(os.cpu_count() or 1, MOST_WORKERS)}"] if find_spec("xdist") else []
         marks = "not slow and not frameworks" + " and not large" * self.emulated
-        return self.step("tests", *self.pytest("tests/ops", STRATEGIES, *workers, "-m", marks))
+        return self.step(
+            "tests", *self.pytest("tests/ops", "tests/programs", STRATEGIES, *workers, "-m", marks)
+        )
 
     def sanitize(self, tool: str) -> bool:
-        tests = [STRATEGIES]
+        tests = [STRATEGIES, "tests/programs/test_kernel.py::test_random_programs"]
         if tool == "memcheck":
             tests += ["tests/ops/test_conformance.py", "tests/ops/test_errors.py"]
         sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
@@ -92,7 +94,9 @@ class Check:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--headers", type=os.path.abspath, help="its include/ holds the runtime's and Highway's"
+        "--headers",
+        type=os.path.abspath,
+        help="its include/ holds the headers that a build fetches",
     )
     parser.add_argument("--build", type=os.path.abspath, default=ROOT / "build/gpu-check")
     parser.add_argument("--logs", type=os.path.abspath, help="default: the build folder")

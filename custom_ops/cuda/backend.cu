@@ -45,7 +45,8 @@ __global__ void probe() {}
 // driver can tell, at the price of a context on that card.
 bool has_code_for(int device) {
   cudaDeviceProp card;
-  if (cudaGetDeviceProperties(&card, device) != cudaSuccess || !card.memoryPoolsSupported) return false;
+  if (cudaGetDeviceProperties(&card, device) != cudaSuccess || !card.memoryPoolsSupported)
+    return false;
   for (const int built : {__CUDA_ARCH_LIST__}) {
     if (built / 100 == card.major && built / 10 % 10 <= card.minor) return true;
   }

@@ -7,7 +7,8 @@
 namespace ort_ext::cuda {
 namespace {
 
-// It keeps what is freed, as the provider's arena does. The default pool gives that back at each wait.
+// It keeps what is freed, as the provider's arena does. The default pool gives that back at each
+// wait.
 cudaMemPool_t pool_of(int device) {
   static std::mutex mutex;
   static auto& pools = *new std::map<int, cudaMemPool_t>;
@@ -78,7 +79,8 @@ const void* Stream::upload(std::span<const std::byte> bytes) {
 
 void Stream::download(void* host, const void* device, size_t bytes) {
   if (bytes == 0) return;
-  if (is_captured_) fail("the size of its output depends on the data, so it cannot be part of a CUDA graph");
+  if (is_captured_)
+    fail("the size of its output depends on the data, so it cannot be part of a CUDA graph");
   check(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, handle_));
   check(cudaStreamSynchronize(handle_));
 }

@@ -21,7 +21,9 @@ struct Grid {
 inline constexpr int64_t kLoopingBlocks = 1024;
 
 inline Grid thread_for_each(int64_t items) { return {divide_up(items, kBlock)}; }
-inline Grid threads_sharing(int64_t items) { return {std::min(divide_up(items, kBlock), kLoopingBlocks)}; }
+inline Grid threads_sharing(int64_t items) {
+  return {std::min(divide_up(items, kBlock), kLoopingBlocks)};
+}
 
 // A copy of an array of indices. It serves as that array for as long as it lives.
 struct HostIndices {

@@ -103,7 +103,8 @@ class Tiling {
   template <class Visit>
   ORT_EXT_DEVICE void for_each_place(int64_t rows, Visit visit) const {
 #pragma unroll 1
-    for (int64_t index = blockIdx.x; index < rows * tiles_.value(); index += gridDim.x) visit(place_of(index));
+    for (int64_t index = blockIdx.x; index < rows * tiles_.value(); index += gridDim.x)
+      visit(place_of(index));
   }
 
   Team team;

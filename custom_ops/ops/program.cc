@@ -295,8 +295,10 @@ class Parser {
     if (s.step->takes_input() || s.step->makes_output()) {
       std::vector<int>& ports = s.step->takes_input() ? program.inputs : program.outputs;
       s.port = static_cast<int>(ports.size());
-      if (s.kind() == kCount && std::exchange(has_count_, true)) fail("a program may have only one count");
-      if (s.step->takes_input() && s.port > 0) s.port = s.kind() == kCount ? 1 : s.port + !has_count_;
+      if (s.kind() == kCount && std::exchange(has_count_, true))
+        fail("a program may have only one count");
+      if (s.step->takes_input() && s.port > 0)
+        s.port = s.kind() == kCount ? 1 : s.port + !has_count_;
       ports.push_back(index);
     }
     program.statements.push_back(std::move(s));

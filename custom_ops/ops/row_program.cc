@@ -18,7 +18,9 @@ size_t leading_axes(const Shape& shape, int64_t width) {
 
 StaticShapes infer_shapes(std::span<const StaticInput> inputs, const Attributes& attributes) {
   const Program program = parse_program(attributes.text("program"));
-  const auto is_missing = [&](int index) { return program.statements[index].port >= std::ssize(inputs); };
+  const auto is_missing = [&](int index) {
+    return program.statements[index].port >= std::ssize(inputs);
+  };
   if (std::ranges::any_of(program.inputs, is_missing)) return StaticShapes(program.outputs.size());
   // Any input may have one row, which serves for all. So sizes must agree, or one be a number.
   int64_t rows = 1, segments = kUnknownSize;
@@ -84,7 +86,9 @@ Schema row_program_schema() {
           "Runs a short program over rows, such as a graph's edges, and stores only its outputs. "
           "The program names the outputs and the inputs but count, in order.",
       .types = FloatTypes::codes(),
-      .inputs = {{"first"}, {.name = "count", .types = IndexTypes::codes(), .optional = true, .scalar = true}, {.name = "others", .types = any, .optional = true, .variadic = true}},
+      .inputs = {{"first"},
+                 {.name = "count", .types = IndexTypes::codes(), .optional = true, .scalar = true},
+                 {.name = "others", .types = any, .optional = true, .variadic = true}},
       .outputs = {{.name = "outputs", .variadic = true}},
       .attributes = IdHints::after({required({"program", Attribute::Kind::kText})}),
       .infer_shapes = infer_shapes,
@@ -103,7 +107,8 @@ RowPlan plan_row_program(const Context& context, const Program& program) {
   for (const int index : program.inputs) {
     const Statement& statement = program.statements[index];
     if (statement.port >= std::ssize(context.inputs()) || !context.input(statement.port)) {
-      fail(statement.name, " is input ", statement.port, ", which is missing; input 1 is for a count alone");
+      fail(statement.name, " is input ", statement.port,
+           ", which is missing; input 1 is for a count alone");
     }
     const Tensor& tensor = context.input(statement.port);
     check_input(statement, tensor, context.input(0).type);
@@ -146,8 +151,7 @@ void fail_on_bad_id(std::span<const Tensor> inputs, const Program& program, cons
   for (const Statement& s : program.statements) {
     if (s.kind() == kLookup) {
       const int64_t rows = rows_of(s, inputs[program.operand(s, 0).port]);
-      fail_if_outside(program.operand(s, 1), inputs[program.operand(s, 1).port], -rows,
-                      rows);
+      fail_if_outside(program.operand(s, 1), inputs[program.operand(s, 1).port], -rows, rows);
     } else if (s.kind() == kGroup || s.kind() == kUnsignedGroup) {
       const int64_t count = plan.grouping.segments.count;
       fail_if_outside(program.operand(s, 0), inputs[program.operand(s, 0).port],

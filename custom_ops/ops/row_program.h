@@ -44,6 +44,7 @@ struct IdColumn {
 RowPlan plan_row_program(const Context& context, const Program& program);
 
 // Kernels only notice that some id is bad. This finds the first, in host memory, and throws.
-[[noreturn]] void fail_on_bad_id(std::span<const Tensor> inputs, const Program& program, const RowPlan& plan);
+[[noreturn]] void fail_on_bad_id(std::span<const Tensor> inputs, const Program& program,
+                                 const RowPlan& plan);
 
 }  // namespace ort_ext

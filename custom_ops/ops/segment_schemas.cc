@@ -56,7 +56,8 @@ StaticShapes sort_segments_shapes(std::span<const StaticInput> inputs,
 }  // namespace
 
 std::vector<Attribute> IdHints::after(std::vector<Attribute> attributes) {
-  for (const auto name : {"ids_are_checked", "ids_are_sorted"}) attributes.push_back(int_attribute(name, int64_t{0}));
+  for (const auto name : {"ids_are_checked", "ids_are_sorted"})
+    attributes.push_back(int_attribute(name, int64_t{0}));
   return attributes;
 }
 
@@ -88,7 +89,8 @@ std::vector<Schema> segment_schemas() {
           .types = SegmentTypes::codes(),
           .inputs = {{"data"}, ids, num_segments, indices, weights},
           .outputs = {{"out"}},
-          .attributes = IdHints::after({reduction, negative_ids, choice_attribute("empty", {"zero", "extreme"})}),
+          .attributes = IdHints::after(
+              {reduction, negative_ids, choice_attribute("empty", {"zero", "extreme"})}),
           .infer_shapes = segment_reduce_shape,
       },
       {
@@ -98,7 +100,8 @@ std::vector<Schema> segment_schemas() {
           .types = SegmentTypes::codes(),
           .inputs = {{"base"}, ids, {"data"}, indices, weights},
           .outputs = {{"out"}},
-          .attributes = IdHints::after({scatter_reduction, int_attribute("include_self", int64_t{1}), negative_ids}),
+          .attributes = IdHints::after(
+              {scatter_reduction, int_attribute("include_self", int64_t{1}), negative_ids}),
           .infer_shapes = shape_of_input<0>,
           .check_attributes = [](const Attributes& attributes) { attributes.flag("include_self"); },
       },

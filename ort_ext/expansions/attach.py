@@ -255,7 +255,9 @@ def _build(signature: Signature, opset: int, **abilities: bool) -> tuple[ir.Func
     inputs += [None] * (len(schema.inputs) - len(inputs))
     defaults = {attribute.name: _as_stored(attribute.default) for attribute in schema.attributes}
     values = defaults | dict(signature.attributes)
-    results = EXPANSIONS[signature.op_type](*inputs, **{k: x for k, x in values.items() if k not in HINTS})
+    results = EXPANSIONS[signature.op_type](
+        *inputs, **{k: x for k, x in values.items() if k not in HINTS}
+    )
     outputs = [result.value for result in (results if isinstance(results, tuple) else [results])]
     require(len(outputs) == signature.outputs, f"it has {signature.outputs} outputs")
     graph = ir.Graph(formals, outputs, nodes=body.tape.nodes, opset_imports={"": opset})

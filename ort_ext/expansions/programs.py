@@ -203,7 +203,9 @@ def _read(statement: Statement, given: Expr) -> Expr:
 
 
 @expansion("RowProgram")
-def row_program(first: Expr, count: Expr | None, *others: Expr | None, program: str) -> tuple[Expr, ...]:
+def row_program(
+    first: Expr, count: Expr | None, *others: Expr | None, program: str
+) -> tuple[Expr, ...]:
     try:
         statements = parse_program(program)
     except ValueError as error:
@@ -211,7 +213,9 @@ def row_program(first: Expr, count: Expr | None, *others: Expr | None, program: 
     inputs = [given for given in (first, *others) if given]
     counts = [at for at, s in enumerate(statements) if s.step == "count"]
     places = [at for at, s in enumerate(statements) if s.is_input and at not in counts]
-    require((len(inputs), bool(count)) == (len(places), bool(counts)), "its program has other inputs")
+    require(
+        (len(inputs), bool(count)) == (len(places), bool(counts)), "its program has other inputs"
+    )
     values: dict[int, Any] = dict(zip(places, inputs, strict=True)) | dict.fromkeys(counts, count)
     values = {at: _read(statements[at], given) for at, given in values.items()}
 

@@ -55,7 +55,7 @@ def make_node(
         if not isinstance(name_or_blank, str) or not (name_or_blank or parameter.optional):
             raise ValueError(f"{op}: {parameter.name} is {value!r}, but must be a tensor's name")
     names = [value or "" for value in inputs]
-    while not names[-1]:
+    while not names[-1] and len(names) > schema.fewest_inputs:
         names.pop()
     node = onnx.helper.make_node(op, names, outputs, name=name, domain=DOMAIN)
     node.attribute.extend(

@@ -258,7 +258,8 @@ class Editor:
         count: int = 1,
     ) -> list[ir.Value]:
         values = [term.value if term else None for term in inputs]
-        while values and values[-1] is None:
+        fewest = SCHEMAS[op_type].fewest_inputs if domain else 0
+        while len(values) > fewest and values[-1] is None:
             values.pop()
         outputs = [ir.Value(name=self._new_name(op_type)) for _ in range(count)]
         name = outputs[0].name

@@ -5,7 +5,7 @@ A wrong hint cannot make a kernel unsafe, since each still checks its ids on the
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx_ir as ir
 
@@ -24,28 +24,35 @@ def remove_hints(model: ir.Model) -> Hints:
     """They hold only for the graph as it stands. Gives those that there were."""
     found = {}
     for node in all_nodes(model):
-        if node.domain == DOMAIN and (own := frozenset(x for x in HINTS if node.attributes.pop(x, None))):
+        if node.domain == DOMAIN and (
+            own := frozenset(x for x in HINTS if node.attributes.pop(x, None))
+        ):
             found[node.outputs[0].name] = own
     return found
 
 
 def add_hints(terms: Iterable[Term], graph: ir.Graph) -> Hints:
-    """As few nodes as possible check all the ids between them. Each in the main `graph` always runs."""
+    """As few nodes of the main `graph` as possible check all the ids, since all of them run."""
     takers = {
         node: term
         for term in terms
         if term.ours and (node := term.value.producer()) and node.graph is graph
         if any(x.name == CHECKED for x in SCHEMAS[term.op].attributes)
     }
-    checks = {node: set(filter(None, map(_to_check, _bounds(term)))) for node, term in takers.items()}
+    checks = {
+        node: set(filter(None, map(_to_check, _bounds(term)))) for node, term in takers.items()
+    }
     # These wait in any case, to learn a size.
     waiting = {node for node, term in takers.items() if _sizes_its_output(term)}
-    unchecked = set().union(*checks.values()).difference(*(checks[node] for node in waiting))
+    needed = {bound for own in checks.values() for bound in own}
+    # A check that refuses negative ids also serves those who accept them.
+    needed -= {(ids, limit, True) for ids, limit, wraps in needed if not wraps}
+    unchecked = needed.difference(*(checks[node] for node in waiting))
     while unchecked:
         # A later node has more work under way when it waits, and a sort checks the least.
         waiting.add(best := max(reversed(checks), key=lambda node: len(checks[node] & unchecked)))
         unchecked -= checks[best]
-    found = {}
+    found: Hints = {}
     for node, term in takers.items():
         own = [CHECKED] * (node not in waiting and any(_bounds(term))) + [SORTED] * _is_sorted(term)
         for name in own:
@@ -84,7 +91,11 @@ def _bounds(term: Term) -> Iterator[Bound]:
 def _bounds_in_program(term: Term) -> Iterator[Bound]:
     lines = parse_program(term.get("program"))
     listed = (x for at, x in enumerate(term.inputs) if at != 1)
-    given = {at: term["count"] if x.step == "count" else next(listed) for at, x in enumerate(lines) if x.is_input}
+    given = {
+        at: term["count"] if x.step == "count" else next(listed)
+        for at, x in enumerate(lines)
+        if x.is_input
+    }
     for line in lines:
         if line.step.endswith("group"):
             yield given[line.operands[0]], _number(term["count"]), line.step == "group"
@@ -99,7 +110,7 @@ def _is_order(term: Term) -> bool:
     return term.op == "SortSegments" and term.value.index() == 1
 
 
-def _to_check(bound: Bound) -> Hashable:
+def _to_check(bound: Bound) -> Bound | None:
     """Equal for the same ids in any order and shape, and None if they are known to be good."""
     ids, limit, wraps = bound
     while True:
@@ -122,7 +133,8 @@ def _to_check(bound: Bound) -> Hashable:
     is_constant = (array := ids.array) is not None and isinstance(limit, int)
     if is_constant and (not array.size or -limit * wraps <= array.min() <= array.max() < limit):  # type: ignore[union-attr, operator]
         return None
-    return ids, limit, wraps
+    # Tables that share their ids have one length in a valid run, although that is seldom provable.
+    return ids, limit if isinstance(limit, int) else None, wraps
 
 
 def _permutes(order: Term, vector: Term) -> bool:
@@ -135,7 +147,13 @@ def _is_sorted(term: Term) -> bool:
         return False
     ids = next(_bounds(term), (term,))[0]
     if (array := ids.array) is not None:
-        return bool((array.ravel()[:1] >= 0).all() and (array.ravel()[1:] >= array.ravel()[:-1]).all())
+        return bool(
+            (array.ravel()[:1] >= 0).all() and (array.ravel()[1:] >= array.ravel()[:-1]).all()
+        )
     counted = ids[0] if ids.op == "Div" and (ids[1].fill or 0) > 0 else ids
     is_counting = counted.op == "Range" and (counted[0].fill, counted[2].fill) == (0, 1)
-    return is_counting or ids.op == "RepeatIndices" or (ids.op == "SortSegments" and not _is_order(ids))
+    return (
+        is_counting
+        or ids.op == "RepeatIndices"
+        or (ids.op == "SortSegments" and not _is_order(ids))
+    )

@@ -26,6 +26,10 @@ class ExportError(torch.onnx.OnnxExporterError):
     original: BaseException
 
 
+class UnsupportedError(NotImplementedError):
+    """Its message gives both the cause and what to try."""
+
+
 def _causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
@@ -71,12 +75,14 @@ def _explained(error: BaseException) -> str:
         advice = "Use torch.where or torch.cond, or take the number from the shape of an input."
     elif "Constraints violated" in said or "dynamic_shapes" in said:
         cause, advice = said, "Correct dynamic_shapes, or give that axis torch.export.Dim.AUTO."
+    elif isinstance(root, UnsupportedError):
+        cause, advice = f"{said[0].upper()}{said[1:]}.", ""
     else:
         cause = f"{type(root).__name__}: {said}"
         advice = (
             "Check that the model runs on these inputs, and write that line with other operators."
         )
-    return f"The model could not be exported. {cause}{_where(trace)}\n{advice}"
+    return f"The model could not be exported. {cause}{_where(trace)}\n{advice}".rstrip()
 
 
 @contextlib.contextmanager

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.export import Dim
 
+from ort_ext.torch.failures import UnsupportedError
 from ort_ext.torch.sparse import COO, CSC, CSR, Matrix, parts_of
 
 # Takes the traced tensors in turn, all of them, and what turns a Matrix into a tensor.
@@ -142,7 +143,7 @@ class FlatInputs:
                         return tensor.size(other)
             if compressed in axes and axes[compressed] == axes[axis]:
                 return own[0].size(0) - 1
-            raise NotImplementedError(
+            raise UnsupportedError(
                 f"axis {axis} of the sparse input {name} is dynamic, but its tensors do not show "
                 "its size; give a dense input an axis of the same name"
             )

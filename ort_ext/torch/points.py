@@ -67,9 +67,7 @@ def _find_neighbours(
     return query_ids, point_ids
 
 
-def _sample(
-    points: Tensor, batch: Tensor | None, ratio: float | None, count: int | None
-) -> Tensor:
+def _sample(points: Tensor, batch: Tensor | None, ratio: float | None, count: int | None) -> Tensor:
     return _run(
         "FarthestPoints", points, batch, ratio, **{} if count is None else {"count": count}
     )[0]
@@ -81,7 +79,11 @@ _farthest_points = torch.library.custom_op("ort_ext::farthest_points", _sample, 
 
 
 def _is_eager(x: Tensor) -> bool:
-    return type(x) is Tensor and not torch.compiler.is_compiling() and not torch._C._are_functorch_transforms_active()
+    return (
+        type(x) is Tensor
+        and not torch.compiler.is_compiling()
+        and not torch._C._are_functorch_transforms_active()
+    )
 
 
 @_neighbours.register_fake
@@ -128,6 +130,8 @@ def search(
     exclude_self: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """Each pair's row of `y`, and its row of `x`. Without `y`, the points are their own queries."""
+    if y is not None and (batch_x is None) != (batch_y is None):
+        raise ValueError("give both batch_x and batch_y, or neither")
     x = _as_points(x)
     queries = None if y is None else _as_points(y).to(x.dtype)
     pairs: tuple[Tensor, Tensor] = (_find_neighbours if _is_eager(x) else _neighbours)(
@@ -175,5 +179,7 @@ def fps(
     x: Tensor, batch: Tensor | None = None, ratio: float = 0.5, *, count: int | None = None
 ) -> Tensor:
     """The rows that farthest-point sampling takes: `count` of each cloud, or else `ratio` of it."""
-    rows: Tensor = (_sample if _is_eager(x) else _farthest_points)(_as_points(x), batch, ratio if count is None else None, count)
+    rows: Tensor = (_sample if _is_eager(x) else _farthest_points)(
+        _as_points(x), batch, ratio if count is None else None, count
+    )
     return rows

@@ -15,6 +15,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from ort_ext.torch.counting import bounds_of
+from ort_ext.torch.failures import UnsupportedError
 from ort_ext.torch.functional import segment_reduce, segment_softmax
 from ort_ext.torch.substitutes import untraced
 
@@ -41,9 +42,7 @@ class Matrix:
         cls, layout: torch.layout, parts: Sequence[Tensor], shape: Any, is_ordered: bool
     ) -> "Matrix":
         if len(shape) != 2 or parts[-1].dim() != 1 or layout not in (COO, CSR, CSC):
-            raise NotImplementedError(
-                "a sparse tensor must be a matrix of numbers in COO, CSR or CSC"
-            )
+            raise UnsupportedError("a sparse tensor must be a matrix of numbers in COO, CSR or CSC")
         first, second = (
             parts[0] if layout == COO else (_owners(parts[0], parts[2]), parts[1].long())
         )
@@ -63,8 +62,10 @@ class Matrix:
             return self
         if self.layout == CSC:
             return dataclasses.replace(self.transposed(), is_ordered=False).ordered().transposed()
-        width = self.shape[1]
-        used, places = torch.unique(self.rows * width + self.columns, return_inverse=True)
+        width = torch.sym_max(self.shape[1], 1)  # type: ignore[no-untyped-call]
+        # The lookup refuses a column out of range, which would otherwise move to another row.
+        columns = torch.arange(self.shape[1], device=self.columns.device)[self.columns]
+        used, places = torch.unique(self.rows * width + columns, return_inverse=True)
         values = segment_reduce(self.values, places, used.size(0))
         return Matrix(used // width, used % width, values, self.shape, self.layout)
 
@@ -126,9 +127,7 @@ def _product(a: Any, b: Any, reduce: str = "sum") -> Any:
 def _scaled(operator: Callable[..., Any], a: Any, b: Any) -> Matrix:
     a, b = (a, b) if isinstance(a, Matrix) or operator is torch.div else (b, a)
     if not isinstance(a, Matrix) or isinstance(b, Matrix):
-        raise NotImplementedError(
-            "a sparse matrix can be scaled only by a number or a dense tensor"
-        )
+        raise UnsupportedError("a sparse matrix can be scaled only by a number or a dense tensor")
     is_dense = isinstance(b, Tensor) and b.dim() > 0
     return a.with_values(
         operator(a.values, b.expand(a.shape)[a.rows, a.columns] if is_dense else b)
@@ -243,7 +242,7 @@ def _built(layout: torch.layout, count: int, *arguments: Any, **named: Any) -> M
     parts[-1] = parts[-1].to(named.get("dtype") or parts[-1].dtype)
     shape = arguments[count] if len(arguments) > count else named.get("size")
     if shape is None:
-        raise NotImplementedError("give the size of the sparse matrix")
+        raise UnsupportedError("give the size of the sparse matrix")
     return Matrix.of(layout, parts, shape, layout != COO or bool(named.get("is_coalesced")))
 
 
@@ -301,7 +300,7 @@ class SparseAsDense(TorchFunctionMode):
             given = {key: self._matrix(x) for key, x in kwargs.items()}
             result = _FUNCTIONS[name](*map(self._matrix, args), **given)
         else:
-            raise NotImplementedError(
+            raise UnsupportedError(
                 f"{resolve_name(func) or name} of a sparse matrix; apply it to the matrix's values"
             )
         return self.stand_in(result) if isinstance(result, Matrix) else result

@@ -11,7 +11,7 @@ from torch.backends import opt_einsum
 
 from ort_ext.torch import forms, packages, recurrent  # noqa: F401  (they register substitutes)
 from ort_ext.torch.constants import exact_constants
-from ort_ext.torch.failures import reported_briefly
+from ort_ext.torch.failures import UnsupportedError, reported_briefly
 from ort_ext.torch.geometric import traceable_geometric
 from ort_ext.torch.gradients import with_gradients
 from ort_ext.torch.guards import assuming_general_sizes
@@ -60,7 +60,7 @@ def _traceable(forward: Any, flat: FlatInputs | None) -> Any:
         with substituting(), sparse:
             results = forward(*arguments, **keywords)
         if any(map(sparse.is_sparse, torch.utils._pytree.tree_leaves(results))):
-            raise NotImplementedError("an output is sparse; return its indices and its values")
+            raise UnsupportedError("an output is sparse; return its indices and its values")
         return results
 
     def call_flat(*tensors: torch.Tensor) -> Any:

@@ -1,4 +1,4 @@
-"""How often whole models wait for the GPU, and what they do in a CUDA graph, on the emulated one."""
+"""How often whole models wait for the GPU, and what they do in a CUDA graph."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ort_ext
-from tests.rewrite.support import assert_close, floats, op_counts, parse
+from tests.rewrite.support import CPU, assert_close, floats, op_counts, parse
 from tests.rewrite.test_exports import NAMES, load, make_feeds
 from tests.support.calls import Call
 from tests.support.samples import sample
@@ -29,7 +29,9 @@ def network(is_constant=False):
     given = {"source": EDGES[0], "target": EDGES[1]} if is_constant else {"zero": 0, "one": 1}
     inputs = "float[50, 16] h0" if is_constant else "float[N, 16] h0, int64[2, E] edges"
     weights = {"w": floats(32, 16) / 99, "bias": floats(16) / 9}
-    model = parse(f"({inputs}) => (float[N, 16] h3)", body, axes=[1], wide=[1, 16], **weights, **given)
+    model = parse(
+        f"({inputs}) => (float[N, 16] h3)", body, axes=[1], wide=[1, 16], **weights, **given
+    )
     return model, {"h0": floats(50, 16)} | ({} if is_constant else {"edges": EDGES.copy()})
 
 
@@ -75,7 +77,7 @@ def test_three_layers_wait_once_and_a_constant_graph_never(gpu, is_constant):
 def test_a_bad_id_is_still_reported(gpu, side):
     model, feeds = network()
     feeds["edges"][side, 7] = 50
-    with pytest.raises(RUNTIME_ERRORS, match="is 50, but must be in|out of (data bounds|range)"):
+    with pytest.raises(RUNTIME_ERRORS, match="is 50, but must be in"):
         gpu.count(ort_ext.optimize(model, target="cuda"), feeds)
 
 
@@ -87,7 +89,41 @@ def test_exported_layers_wait_once_for_each_list(gpu, name):
     assert gpu.count(ort_ext.optimize(model, target="cuda"), feeds)[2] <= lists
 
 
-CAPTURED = ["SegmentReduce", "ScatterReduce", "SegmentSoftmax", "SortSegments", "EmbeddingBag", "ScatterAlong"]
+ZOO = "meshgraphnet tracking edgeconv gatv2 transformerconv pna link_dot hetero_sage"
+ZOO += " nnconv gine dmpnn"
+
+
+@pytest.mark.slow
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    "name", [*ZOO.split(), "egnn", "cgcnn", "point_transformer", "schnet", "painn"]
+)
+def test_shipped_models_wait_once_for_each_list(gpu, name):
+    """With -rP, pytest shows the counts."""
+    from benchmarks import networks, potential_models, zoo_models
+
+    workload = getattr(zoo_models if hasattr(zoo_models, name) else potential_models, name)()
+    workload.module.eval()
+    model = networks.export_workload(workload)
+    feeds = {x.name: y.numpy() for x, y in zip(model.graph.input, workload.example, strict=True)}
+    outputs, launches, waits = gpu.count(ort_ext.optimize(model, target="cuda"), feeds)
+    print(f"{name}: {launches} launches, {waits} waits")
+    for actual, expected in zip(
+        outputs, ort_ext.create_session(model, providers=CPU).run(None, feeds), strict=True
+    ):
+        np.testing.assert_allclose(actual, expected, atol=1e-3 * np.abs(expected).max())
+    # No node of nnconv reads both ends of its edges, so each end takes a wait.
+    assert waits <= sum(x.dtype.kind == "i" for x in feeds.values()) + (name == "nnconv")
+
+
+CAPTURED = [
+    "SegmentReduce",
+    "ScatterReduce",
+    "SegmentSoftmax",
+    "SortSegments",
+    "EmbeddingBag",
+    "ScatterAlong",
+]
 
 
 @pytest.mark.parametrize("op", CAPTURED)
@@ -129,8 +165,13 @@ def test_no_product_is_made_of_float32_arithmetic():
     """cuBLAS would compute it in TF32."""
     body = """a = Gather(x, i) b = Gather(x, j) p = Mul(a, b) along = ReduceSum<keepdims=0>(p, one)
         q = Mul(along, scale) y = MatMul(q, w)"""
-    model = parse("(float[N, 3, 16] x, int64[E] i, int64[E] j, int64[E] k) => (float[] z)",
-                  body + ' z = ai.ort_ext.SegmentReduce<reduction="max">(y, k)', one=[1], scale=floats(16), w=floats(16, 16))
+    model = parse(
+        "(float[N, 3, 16] x, int64[E] i, int64[E] j, int64[E] k) => (float[] z)",
+        body + ' z = ai.ort_ext.SegmentReduce<reduction="max">(y, k)',
+        one=[1],
+        scale=floats(16),
+        w=floats(16, 16),
+    )
     for source in (model, ort_ext.optimize(model)):
         counts = op_counts(ort_ext.optimize(source, target="cuda"))
         assert counts["MatMul"] + counts["Gemm"] + counts["Einsum"] == 1

@@ -29,11 +29,15 @@ def test_matrices_built_in_forward(cpu):
             "from the left": x.T @ rows,
             "largest": torch.sparse.mm(rows, x, "amax"),
             "squared": torch.sparse.mm(matrix, matrix).to_dense(),
+            "softmax": torch.sparse.softmax(matrix, 1).values(),
             "bounds": rows.crow_indices(),
         }
 
     exported = check_export(
-        cpu, Function(forms), [graph(5, 9), graph(8, 40), graph(3, 0)], [[0], [1], [0]]
+        cpu,
+        Function(forms),
+        [graph(5, 9), graph(8, 40), graph(3, 0), (torch.zeros(0, 4), *graph(1, 0)[1:])],
+        [[0], [1], [0]],
     )
     assert our_nodes(exported.model)["SegmentReduce"]
 
@@ -120,6 +124,8 @@ def test_eager_search_equals_brute_force():
     np.testing.assert_array_equal(ort_ext.torch.knn_graph(x, 5)[0].view(-1, 5), expected)
     with pytest.raises(ValueError, match="must be sorted"):
         ort_ext.torch.fps(x, torch.arange(200) % 2)
+    with pytest.raises(ValueError, match="both batch_x and batch_y"):
+        ort_ext.torch.knn(x, x, 1, torch.arange(200))
 
 
 @pytest.mark.slow

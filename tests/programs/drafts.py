@@ -195,11 +195,19 @@ class Draft:
 
     def graph(self, constants=(), is_checked=False):
         outputs = [f"out{i}" for i in range(len(self.expected))]
-        count = next((name for name, x in self.feeds.items() if x.ndim == 0 and x.dtype.kind == "i"), "")
+        count = next(
+            (name for name, x in self.feeds.items() if x.ndim == 0 and x.dtype.kind == "i"), ""
+        )
         first, *others = (name for name in self.feeds if name != count)
-        node = helper.make_node("RowProgram", [first, count, *others], outputs, domain=DOMAIN, program=self.text)
+        node = helper.make_node(
+            "RowProgram", [first, count, *others], outputs, domain=DOMAIN, program=self.text
+        )
         return helper.make_graph(
-            [ops.row_program(first, others, outputs, count=count or None, program=self.text) if is_checked else node],
+            [
+                ops.row_program(first, others, outputs, count=count or None, program=self.text)
+                if is_checked
+                else node
+            ],
             "program",
             [value_info(name, x.dtype) for name, x in self.feeds.items() if name not in constants],
             [value_info(name, self.dtype) for name in outputs],

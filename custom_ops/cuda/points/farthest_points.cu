@@ -53,7 +53,8 @@ void farthest_points(Context& context, Stream& stream) {
                                  kWarpBits + 1, kLargestBlockBits));
   PointTypes::visit(points.type, [&]<class N>(N) {
     stream.launch(sample_clouds<N>, block.grid_for(count), Points<N>(points),
-                  static_cast<const CloudRange*>(stream.upload(std::as_bytes(std::span(clouds)))), block, stream.scratch<N>(points.shape[0]), out);
+                  static_cast<const CloudRange*>(stream.upload(std::as_bytes(std::span(clouds)))),
+                  block, stream.scratch<N>(points.shape[0]), out);
   });
 }
 

@@ -12,7 +12,8 @@ namespace {
 using enum StepKind;
 
 bool lies_in_the_tile(const Statement& s) {
-  return s.kind() == kRows || s.kind() == kNumber || (s.kind() >= kLookup && !s.step->makes_output());
+  return s.kind() == kRows || s.kind() == kNumber ||
+         (s.kind() >= kLookup && !s.step->makes_output());
 }
 
 // Gives each value the first gap among those that are still to be read.
@@ -48,7 +49,8 @@ Script::Script(std::string_view text) : program(parse_program(text)) {
     step.number = s.numbers.empty() ? 0 : s.numbers[0];
     step.width = static_cast<int>(s.width);
     step.column_bits = std::bit_width(static_cast<unsigned>(std::min(step.width, kBlock) - 1));
-    step.first_detail = static_cast<int>(details.size()), step.operands = static_cast<int>(s.operands.size());
+    step.first_detail = static_cast<int>(details.size()),
+    step.operands = static_cast<int>(s.operands.size());
     details.insert(details.end(), s.operands.begin(), s.operands.end());
     if (s.depth > 0) details.push_back(static_cast<int>(s.depth));
     if (s.kind() == kSlice || s.kind() == kRepeat || s.kind() == kTake || s.kind() == kEinsum) {

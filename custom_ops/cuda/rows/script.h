@@ -18,7 +18,7 @@ struct Step {
   Reduction reduction;
   double number;
   int width;
-  int room;         // Where a value lies in a tile of one row. A reduction's place in a carried row.
+  int room;  // Where a value lies in a tile of one row. A reduction's place in a carried row.
   int column_bits;  // This many of a thread's bits choose its column, and the others its row.
   int first_detail, operands, details;
 };

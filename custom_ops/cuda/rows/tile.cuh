@@ -16,7 +16,8 @@ template <class N>
 ORT_EXT_DEVICE N read_element(const Step& tensor, int64_t at) {
   if constexpr (kIsFloat32<N>) {
     if (tensor.type == DType::kFloat16) return widen(static_cast<const Float16*>(tensor.data)[at]);
-    if (tensor.type == DType::kBFloat16) return widen(static_cast<const BFloat16*>(tensor.data)[at]);
+    if (tensor.type == DType::kBFloat16)
+      return widen(static_cast<const BFloat16*>(tensor.data)[at]);
   }
   return static_cast<const N*>(tensor.data)[at];
 }
@@ -24,8 +25,10 @@ ORT_EXT_DEVICE N read_element(const Step& tensor, int64_t at) {
 template <class N>
 ORT_EXT_DEVICE void write_element(const Step& tensor, int64_t at, N value) {
   if constexpr (kIsFloat32<N>) {
-    if (tensor.type == DType::kFloat16) return void(static_cast<Float16*>(tensor.data)[at] = narrow<Float16>(value));
-    if (tensor.type == DType::kBFloat16) return void(static_cast<BFloat16*>(tensor.data)[at] = narrow<BFloat16>(value));
+    if (tensor.type == DType::kFloat16)
+      return void(static_cast<Float16*>(tensor.data)[at] = narrow<Float16>(value));
+    if (tensor.type == DType::kBFloat16)
+      return void(static_cast<BFloat16*>(tensor.data)[at] = narrow<BFloat16>(value));
   }
   static_cast<N*>(tensor.data)[at] = value;
 }
@@ -36,8 +39,12 @@ struct DeviceScript {
   const int* details;
   int count;
 
-  ORT_EXT_DEVICE const Step& operand(const Step& of, int i) const { return steps[details[of.first_detail + i]]; }
-  ORT_EXT_DEVICE const int* numbers(const Step& of) const { return details + of.first_detail + of.operands; }
+  ORT_EXT_DEVICE const Step& operand(const Step& of, int i) const {
+    return steps[details[of.first_detail + i]];
+  }
+  ORT_EXT_DEVICE const int* numbers(const Step& of) const {
+    return details + of.first_detail + of.operands;
+  }
 };
 
 template <class N>
@@ -45,7 +52,9 @@ struct Operand {
   const N* data;
   int width, row_stride, column_stride;
 
-  ORT_EXT_DEVICE N operator()(int row, int column) const { return data[row * row_stride + column * column_stride]; }
+  ORT_EXT_DEVICE N operator()(int row, int column) const {
+    return data[row * row_stride + column * column_stride];
+  }
 };
 
 template <class N>
@@ -60,7 +69,8 @@ class Tile {
   ORT_EXT_DEVICE Operand<N> operand(const Step& of, int i) const {
     const Step& x = script.operand(of, i);
     const bool is_vector = x.kind == StepKind::kVector;
-    return {is_vector ? static_cast<const N*>(x.data) : place_of(x), x.width, is_vector ? 0 : x.width, x.width > 1};
+    return {is_vector ? static_cast<const N*>(x.data) : place_of(x), x.width,
+            is_vector ? 0 : x.width, x.width > 1};
   }
 
   // Neighbouring threads take neighbouring columns.
@@ -68,7 +78,8 @@ class Tile {
   ORT_EXT_DEVICE static void for_each(const Step& step, int rows, int columns, Visit visit) {
     const int across = 1 << step.column_bits;
     for (int row = threadIdx.x >> step.column_bits; row < rows; row += kBlock >> step.column_bits) {
-      for (int column = threadIdx.x & (across - 1); column < columns; column += across) visit(row, column);
+      for (int column = threadIdx.x & (across - 1); column < columns; column += across)
+        visit(row, column);
     }
   }
 
@@ -114,7 +125,8 @@ class Tile {
   template <class Element>
   ORT_EXT_DEVICE void fill(const Step& step, int first, int count, Element element) const {
     N* out = place_of(step) + first;
-    for_each(step, rows, count, [&](int row, int column) { out[row * step.width + column] = element(row, column); });
+    for_each(step, rows, count,
+             [&](int row, int column) { out[row * step.width + column] = element(row, column); });
   }
   template <class Element>
   ORT_EXT_DEVICE void fill(const Step& step, Element element) const {
@@ -135,13 +147,14 @@ class Tile {
   // Several loads are under way before any is used. A negative source gives zeros.
   template <class Source>
   ORT_EXT_DEVICE void fetch(const Step& step, const Step tensor, Source source) const {
-    for_each_batch(step, [&](const int(&own)[kBatch], int column) {
+    for_each_batch(step, [&](const int (&own)[kBatch], int column) {
       int64_t from[kBatch];
       N values[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) from[i] = source(own[i]);
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) values[i] = from[i] < 0 ? 0 : read_element<N>(tensor, from[i] * step.width + column);
+      for (int i = 0; i < kBatch; ++i)
+        values[i] = from[i] < 0 ? 0 : read_element<N>(tensor, from[i] * step.width + column);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) place_of(step)[own[i] * step.width + column] = values[i];
     });
@@ -150,9 +163,14 @@ class Tile {
   ORT_EXT_DEVICE void look_up_rows(const Step& step) const {
     const Step &table = script.operand(step, 0), &given = script.operand(step, 1);
     const IndexArray ids = {given.data, given.type};
-    const int64_t size = table.rows, stride = given.rows == 1 ? 0 : given.kind == StepKind::kColumn ? *script.numbers(given) : 1;
+    const int64_t size = table.rows, stride = given.rows == 1 ? 0
+                                              : given.kind == StepKind::kColumn
+                                                  ? *script.numbers(given)
+                                                  : 1;
     fetch(step, table, [&](int row) {
-      const int64_t id = ids[row_numbers[row] * stride], source = id < 0 ? id + size : id < size ? id : -1;
+      const int64_t id = ids[row_numbers[row] * stride], source = id < 0      ? id + size
+                                                                  : id < size ? id
+                                                                              : -1;
       if (source < 0) atomicOr(bad_lookup, 1u);
       return source;
     });
@@ -162,25 +180,31 @@ class Tile {
     const int* numbers = script.numbers(step);
     const Operand<N> x = operand(step, 0);
     if (step.kind == StepKind::kRepeat) {
-      return fill(step, [&, times = numbers[0]](int row, int column) { return x(row, column / times); });
+      return fill(step,
+                  [&, times = numbers[0]](int row, int column) { return x(row, column / times); });
     }
     for (int part = 0, done = 0; done < step.width; ++part) {
       const Operand<N> from = step.kind == StepKind::kConcat ? operand(step, part) : x;
       const bool is_take = step.kind == StepKind::kTake;
-      const int first = step.kind == StepKind::kConcat ? 0 : numbers[3 * part], stride = is_take ? numbers[3 * part + 2] : 1;
+      const int first = step.kind == StepKind::kConcat ? 0 : numbers[3 * part],
+                stride = is_take ? numbers[3 * part + 2] : 1;
       const int count = is_take ? numbers[3 * part + 1] : at_most(from.width, step.width);
-      fill(step, done, count, [&](int row, int column) { return from(row, first + column * stride); });
+      fill(step, done, count,
+           [&](int row, int column) { return from(row, first + column * stride); });
       done += count;
     }
   }
 
   ORT_EXT_DEVICE void map(const Step& step) const {
-    const Operand<N> x = operand(step, 0), y = operand(step, step.operands > 1), z = operand(step, step.operands - 1);
+    const Operand<N> x = operand(step, 0), y = operand(step, step.operands > 1),
+                     z = operand(step, step.operands - 1);
     int formula = 0;
     for_each_step([&]<class Formula>(Formula) {
       if (formula++ != step.formula) return;
       const Formula apply = {static_cast<float>(step.number)};
-      fill(step, [&](int row, int column) { return apply(x(row, column), y(row, column), z(row, column)); });
+      fill(step, [&](int row, int column) {
+        return apply(x(row, column), y(row, column), z(row, column));
+      });
     });
   }
 
@@ -189,7 +213,7 @@ class Tile {
     const Operand<N> x = operand(step, 0);
     const Step& matrix = script.operand(step, 1);
     const int depth = *script.numbers(matrix), width = matrix.width;
-    for_each_batch(step, [&](const int(&own)[kBatch], int column) {
+    for_each_batch(step, [&](const int (&own)[kBatch], int column) {
       const N* weight = static_cast<const N*>(matrix.data) + column % width;
       N totals[kBatch] = {};
       for (int k = column / width * depth, end = k + depth; k < end; ++k, weight += width) {
@@ -212,7 +236,8 @@ class Tile {
     const auto* axes = reinterpret_cast<const Axis*>(script.numbers(step));
     const auto move = [&](Columns at, int index, int first, int end) {
       for (int i = end - 1; i >= first; index /= axes[i--].size) {
-        at.left += index % axes[i].size * axes[i].left, at.right += index % axes[i].size * axes[i].right;
+        at.left += index % axes[i].size * axes[i].left,
+            at.right += index % axes[i].size * axes[i].right;
       }
       return at;
     };
@@ -226,7 +251,8 @@ class Tile {
         const Columns at = move(start, outer, 0, summed - 1);
         for (int i = 0; i < inner.size; ++i) {
           const N a = x(row, at.left + i * inner.left), b = y(row, at.right + i * inner.right);
-          const bool is_constant_zero = (x.row_stride == 0 && a == 0) || (y.row_stride == 0 && b == 0);
+          const bool is_constant_zero =
+              (x.row_stride == 0 && a == 0) || (y.row_stride == 0 && b == 0);
           if (!is_constant_zero) total = mul_add(a, b, total);
         }
       }
@@ -251,7 +277,8 @@ class Tile {
   template <class Reducer, class Element>
   ORT_EXT_DEVICE static N total_of(Span columns, Team team, Element element) {
     N total = Reducer::template identity<N>();
-    for (; columns.has(0); columns.skip(1)) total = Reducer::combine(total, element(static_cast<int>(columns[0])));
+    for (; columns.has(0); columns.skip(1))
+      total = Reducer::combine(total, element(static_cast<int>(columns[0])));
     return team.merge_in_warp(total, [](N a, N b) { return Reducer::combine(a, b); });
   }
 
@@ -261,7 +288,8 @@ class Tile {
     const int size = x.width / step.width;
     for_each_group(rows * step.width, size, [&](int group, Span columns, Team team) {
       const int row = group / step.width, first = group % step.width * size;
-      const N total = total_of<Reducer>(columns, team, [&](int column) { return x(row, first + column); });
+      const N total =
+          total_of<Reducer>(columns, team, [&](int column) { return x(row, first + column); });
       if (columns.has(0) && team.split() == 0) place_of(step)[group] = total;
     });
   }
@@ -270,29 +298,36 @@ class Tile {
   ORT_EXT_DEVICE void layer_norm(const Step& step) const {
     const Operand<N> x = operand(step, 0), scale = operand(step, 1), bias = operand(step, 2);
     for_each_group(rows, step.width, [&](int row, Span columns, Team team) {
-      const N mean = total_of<Sum>(columns, team, [&](int column) { return x(row, column); }) / step.width;
-      const auto square = [&](int column) { return (x(row, column) - mean) * (x(row, column) - mean); };
-      const N factor = 1 / square_root(total_of<Sum>(columns, team, square) / step.width + static_cast<N>(step.number));
+      const N mean =
+          total_of<Sum>(columns, team, [&](int column) { return x(row, column); }) / step.width;
+      const auto square = [&](int column) {
+        return (x(row, column) - mean) * (x(row, column) - mean);
+      };
+      const N factor = 1 / square_root(total_of<Sum>(columns, team, square) / step.width +
+                                       static_cast<N>(step.number));
       for (; columns.has(0); columns.skip(1)) {
         const int column = static_cast<int>(columns[0]);
-        place_of(step)[row * step.width + column] = mul_add((x(row, column) - mean) * factor, scale(0, column), bias(0, column));
+        place_of(step)[row * step.width + column] =
+            mul_add((x(row, column) - mean) * factor, scale(0, column), bias(0, column));
       }
     });
   }
 
   ORT_EXT_DEVICE void batch_norm(const Step& step) const {
-    const Operand<N> x = operand(step, 0), scale = operand(step, 1), bias = operand(step, 2), mean = operand(step, 3),
-                   variance = operand(step, 4);
+    const Operand<N> x = operand(step, 0), scale = operand(step, 1), bias = operand(step, 2),
+                     mean = operand(step, 3), variance = operand(step, 4);
     fill(step, [&](int row, int column) {
-      const N factor = scale(0, column) / square_root(variance(0, column) + static_cast<N>(step.number));
+      const N factor =
+          scale(0, column) / square_root(variance(0, column) + static_cast<N>(step.number));
       return mul_add(x(row, column) - mean(0, column), factor, bias(0, column));
     });
   }
 
   ORT_EXT_DEVICE void write(const Step& step) const {
     const Operand<N> x = operand(step, 0);
-    for_each(step, rows, step.width,
-             [&](int row, int column) { write_element(step, row_numbers[row] * step.width + column, x(row, column)); });
+    for_each(step, rows, step.width, [&](int row, int column) {
+      write_element(step, row_numbers[row] * step.width + column, x(row, column));
+    });
   }
 };
 

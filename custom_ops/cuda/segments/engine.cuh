@@ -38,7 +38,9 @@ struct LongGroupList {
   IdSummary* summary;
 
   // Known once the first pass is over.
-  ORT_EXT_DEVICE int64_t count() const { return static_cast<int64_t>(summary->long_segments >> 32); }
+  ORT_EXT_DEVICE int64_t count() const {
+    return static_cast<int64_t>(summary->long_segments >> 32);
+  }
   ORT_EXT_DEVICE int64_t chunks() const { return static_cast<uint32_t>(summary->long_segments); }
 
   ORT_EXT_DEVICE int64_t chunks_for(int64_t messages) const {
@@ -119,14 +121,14 @@ __global__ void __launch_bounds__(kBlock, kResidentChunks<Job>)
     fold_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
                 Partials<Job> partials) {
   tiling.for_each_place(long_groups.chunks(), [&](Tiling::Place at) {
-  auto state = job.identity();
-  if (at.exists) {
-    long_groups.for_each_piece(
-        groups, tiling.team, long_groups.owner_of(at.row), at.row,
-        [&](Span span) { state = job.combine(state, job.fold(span, at.column)); });
-  }
-  state = tiling.team.merge(state, job.identity(), Combine<Job>{job});
-  if (at.exists && tiling.team.split() == 0) partials.at(at.row, at.column) = state;
+    auto state = job.identity();
+    if (at.exists) {
+      long_groups.for_each_piece(
+          groups, tiling.team, long_groups.owner_of(at.row), at.row,
+          [&](Span span) { state = job.combine(state, job.fold(span, at.column)); });
+    }
+    state = tiling.team.merge(state, job.identity(), Combine<Job>{job});
+    if (at.exists && tiling.team.split() == 0) partials.at(at.row, at.column) = state;
   });
 }
 
@@ -136,24 +138,24 @@ __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     merge_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
                  Partials<Job> partials) {
   tiling.for_each_place(long_groups.count(), [&](Tiling::Place at) {
-  const auto [row, column, exists] = at;
-  const auto [group, first_chunk] = long_groups.groups[row];
-  const int64_t chunks = long_groups.chunks_for(groups.start(group + 1) - groups.start(group));
-  auto total = job.identity();
-  Span span = tiling.team.share(first_chunk, exists ? first_chunk + chunks : 0);
+    const auto [row, column, exists] = at;
+    const auto [group, first_chunk] = long_groups.groups[row];
+    const int64_t chunks = long_groups.chunks_for(groups.start(group + 1) - groups.start(group));
+    auto total = job.identity();
+    Span span = tiling.team.share(first_chunk, exists ? first_chunk + chunks : 0);
 #pragma unroll 1
-  for (; span.has(0); span.skip(2)) {
-    auto pair = partials.at(span[0], column);
-    if (span.has(1)) pair = job.combine(pair, partials.at(span[1], column));
-    total = job.combine(total, pair);
-  }
-  total = tiling.team.merge(total, job.identity(), Combine<Job>{job});
-  if (!exists || tiling.team.split() != 0) return;
-  if constexpr (Job::kWritesMessages) {
-    partials.at(first_chunk, column) = total;
-  } else {
-    job.finish(group, column, total);
-  }
+    for (; span.has(0); span.skip(2)) {
+      auto pair = partials.at(span[0], column);
+      if (span.has(1)) pair = job.combine(pair, partials.at(span[1], column));
+      total = job.combine(total, pair);
+    }
+    total = tiling.team.merge(total, job.identity(), Combine<Job>{job});
+    if (!exists || tiling.team.split() != 0) return;
+    if constexpr (Job::kWritesMessages) {
+      partials.at(first_chunk, column) = total;
+    } else {
+      job.finish(group, column, total);
+    }
   });
 }
 
@@ -162,11 +164,11 @@ __global__ void __launch_bounds__(kBlock, Job::kResidentBlocks)
     write_chunks(Job job, Groups groups, Tiling tiling, LongGroupList long_groups,
                  Partials<Job> partials) {
   tiling.for_each_place(long_groups.chunks(), [&](Tiling::Place at) {
-  if (!at.exists) return;
-  const LongGroup owner = long_groups.owner_of(at.row);
-  const auto total = partials.at(owner.first_chunk, at.column);
-  long_groups.for_each_piece(groups, tiling.team, owner, at.row,
-                             [&](Span span) { job.write(span, at.column, total); });
+    if (!at.exists) return;
+    const LongGroup owner = long_groups.owner_of(at.row);
+    const auto total = partials.at(owner.first_chunk, at.column);
+    long_groups.for_each_piece(groups, tiling.team, owner, at.row,
+                               [&](Span span) { job.write(span, at.column, total); });
   });
 }
 
@@ -191,10 +193,12 @@ void run_job(Stream& stream, const Grouping& grouping, const Groups& groups, int
   stream.launch(run_short_groups<Job>, each_group.grid(), job, groups, each_group, long_groups);
   if (most_groups == 0) return;
 
-  const Partials<Job> partials = {stream.scratch<typename Job::State>(most_chunks * columns), columns};
+  const Partials<Job> partials = {stream.scratch<typename Job::State>(most_chunks * columns),
+                                  columns};
   const auto launch = [&](auto kernel, int64_t rows) {
     const Tiling tiling(block, rows, columns);
-    stream.launch(kernel, {std::min(tiling.grid().blocks, kLoopingBlocks)}, job, groups, tiling, long_groups, partials);
+    stream.launch(kernel, {std::min(tiling.grid().blocks, kLoopingBlocks)}, job, groups, tiling,
+                  long_groups, partials);
   };
   launch(fold_chunks<Job>, most_chunks);
   launch(merge_chunks<Job>, most_groups);

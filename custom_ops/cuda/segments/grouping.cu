@@ -30,7 +30,8 @@ ORT_EXT_DEVICE bool has_bad_index(const Messages& messages, int64_t count) {
   return bad;
 }
 
-__global__ void inspect_ids(Messages messages, Order given, Team block, bool must_be_sorted, IdSummary* summary) {
+__global__ void inspect_ids(Messages messages, Order given, Team block, bool must_be_sorted,
+                            IdSummary* summary) {
   bool bad = has_bad_index(messages, messages.count), unsorted = false;
   int64_t segments = 0;
   for_each_batch(messages.count, [&](const auto& positions) {
@@ -108,11 +109,12 @@ Grouping::Grouping(Stream& stream, SegmentPlan& plan, Waiting waiting)
   } else {
     Order given = {plan.segments};
     if (!is_counted) given.segments.count = kMaxSegments;
-    stream.launch(inspect_ids, threads_sharing(messages.count), messages, given, Team(0, kBlockBits),
-                  plan.hints.are_sorted, summary_);
+    stream.launch(inspect_ids, threads_sharing(messages.count), messages, given,
+                  Team(0, kBlockBits), plan.hints.are_sorted, summary_);
     needs_sort_ = !plan.hints.are_sorted;
   }
-  // Waiting now may save a sort or a large output. Otherwise the device had better get its work first.
+  // Waiting now may save a sort or a large output. Otherwise the device had better get its work
+  // first.
   has_waited_ = !is_counted || (may_wait_ && (needs_sort_ || plan.has_large_output()));
   if (!has_waited_) return;
   const IdSummary found = wait_for_summary();

@@ -237,7 +237,8 @@ __global__ void space_evenly(int64_t count, int64_t step, int64_t* offsets) {
   if (thread_index() < count) offsets[thread_index()] = thread_index() * step;
 }
 
-void reduce_by_groups(Stream& stream, const SegmentPlan& plan, const Grouping& grouping, void* out) {
+void reduce_by_groups(Stream& stream, const SegmentPlan& plan, const Grouping& grouping,
+                      void* out) {
   const bool by_position = prefill_empty_rows(stream, plan, out);
   if (by_position && plan.messages.count == 0) return;
 
@@ -252,8 +253,8 @@ void reduce_by_groups(Stream& stream, const SegmentPlan& plan, const Grouping& g
   SegmentTypes::visit(plan.type, [&]<class T>(T) {
     if (plan.finish.reduction == Reduction::kProd) {
       const ReduceJob<T, 1> job(plan, messages, order, by_position, static_cast<T*>(out));
-      return stream.launch(multiply_groups<T>, thread_for_each(groups.count * messages.width), job, groups,
-                    Divisor(messages.width), grouping.on_device());
+      return stream.launch(multiply_groups<T>, thread_for_each(groups.count * messages.width), job,
+                           groups, Divisor(messages.width), grouping.on_device());
     }
     visit_packet_size<T>(has_whole_packets(plan, out, kPacketSize<T>), [&]<class Size>(Size) {
       const auto run = [&]<bool kIsCoded>() {
@@ -289,7 +290,8 @@ void reduce_segments(Context& context, Stream& stream, SegmentPlan plan) {
   if (!out) out = context.output(0, plan.output_shape());
   const int64_t size = plan.segments.count * plan.messages.width;
   if (size > 0) reduce_by_groups(stream, plan, grouping, out);
-  if (stream.is_captured() && out != plan.base && suits_tally(plan, 1)) try_tallied_reduction(stream, plan, out);
+  if (stream.is_captured() && out != plan.base && suits_tally(plan, 1))
+    try_tallied_reduction(stream, plan, out);
   grouping.report(out, size * size_of(plan.type));
 }
 

@@ -14,8 +14,9 @@ __global__ void flatten(AlongPlan plan, Divisor columns, Divisor updates, int64_
   const int64_t at = thread_index(), row = columns.quotient(at);
   if (at >= count) return;
   const int64_t position = plan.position_at(plan.is_full ? at : updates.remainder(row));
-  ids[at] = position < 0 ? -1 :
-      (updates.quotient(row) * plan.positions + position) * columns.value() + columns.remainder(at);
+  ids[at] = position < 0 ? -1
+                         : (updates.quotient(row) * plan.positions + position) * columns.value() +
+                               columns.remainder(at);
 }
 
 __global__ void find_bad_position(AlongPlan plan, int64_t count, IdSummary* summary) {
@@ -34,7 +35,8 @@ const IdSummary* check_index(Stream& stream, AlongPlan plan, int64_t count) {
 // A place holds its last update's number + 1.
 __global__ void find_last_updates(const int64_t* ids, int64_t count, unsigned long long* lasts) {
   const int64_t at = thread_index();
-  if (at < count && ids[at] >= 0) atomicMax(lasts + ids[at], static_cast<unsigned long long>(at + 1));
+  if (at < count && ids[at] >= 0)
+    atomicMax(lasts + ids[at], static_cast<unsigned long long>(at + 1));
 }
 
 template <class T>

@@ -15,7 +15,8 @@ __global__ void write_outputs(Order order, IndexArray indices, int64_t count, in
   const int64_t message = order.entries ? Entry::position(order.entries[at]) : at;
   const int64_t id = order.segments.ids[message], segment = order.segments.segment_for(id);
   // A bad id that nobody waited for stays bad, for the reduction that reads it to report.
-  ids[at] = static_cast<int32_t>(segment < 0 ? clamp(id, int64_t{INT32_MIN}, int64_t{INT32_MAX}) : segment);
+  ids[at] = static_cast<int32_t>(segment < 0 ? clamp(id, int64_t{INT32_MIN}, int64_t{INT32_MAX})
+                                             : segment);
   names[at] = indices ? indices[message] : message;
 }
 

@@ -268,7 +268,8 @@ bool suits_tally(const SegmentPlan& plan, int passes) {
   const Messages& messages = plan.messages;
   const bool is_possible = plan.segments.ids && plan.finish.reduction != Reduction::kProd &&
                            compute_size_of(plan.type) == sizeof(unsigned) &&
-                           !plan.has_large_output() && !plan.hints.are_sorted && !plan.hints.are_checked;
+                           !plan.has_large_output() && !plan.hints.are_sorted &&
+                           !plan.hints.are_checked;
   if (!is_possible ||
       std::min({plan.segments.count, messages.count, messages.rows, messages.width}) <= 0)
     return false;

@@ -56,7 +56,9 @@ extern "C" [[gnu::visibility("default")]] void OrtExtTakeCounts(int64_t* counts)
 }
 
 // Streams then say that a CUDA graph is being recorded, and a wait is a fault.
-extern "C" [[gnu::visibility("default")]] void OrtExtSetCapturing(bool is_on) { is_capturing = is_on; }
+extern "C" [[gnu::visibility("default")]] void OrtExtSetCapturing(bool is_on) {
+  is_capturing = is_on;
+}
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
   *stream = new CUstream_st;
