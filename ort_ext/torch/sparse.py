@@ -62,7 +62,7 @@ class Matrix:
             return self
         if self.layout == CSC:
             return dataclasses.replace(self.transposed(), is_ordered=False).ordered().transposed()
-        width = torch.sym_max(self.shape[1], 1)  # type: ignore[no-untyped-call]
+        width = self.shape[1] + 1  # Never 0, by which ONNX does not divide even nothing.
         # The lookup refuses a column out of range, which would otherwise move to another row.
         columns = torch.arange(self.shape[1], device=self.columns.device)[self.columns]
         used, places = torch.unique(self.rows * width + columns, return_inverse=True)

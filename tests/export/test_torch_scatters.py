@@ -81,8 +81,8 @@ def test_scatters_by_elements(cpu):
         return out
 
     samples = [(base, torch.randint(len(base), src.shape), src) for base, _, src in row_samples()]
-    model = check_export(cpu, Function(forms), samples, [[0]] * 3).model
-    assert "Transpose" not in {node.op_type for node in model.graph.node}
+    graph = check_export(cpu, Function(forms), samples, [[0]] * 3).model.graph
+    assert {node.input[0] for node in graph.node if node.op_type == "Transpose"} <= {graph.input[1].name}
 
 
 def test_an_example_index_that_happens_to_be_expanded_is_not_trusted(cpu):

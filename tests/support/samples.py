@@ -22,6 +22,8 @@ def sample(op, dtype=np.float32, rows=7, seed=0):
         return random.integers(0, limit, size)
 
     x, dy, count = floats(rows, 3, 5), floats(rows, 3, 5), np.array(rows + 1)
+    # On a grid, so that distances are exact. The references take points squared.
+    cloud = (np.random.default_rng(seed).integers(-24, 25, (2, min(rows, 700), 3)) / 16).astype(working_type(dtype))
     match op:
         case "Snake":
             return Call(op, x, floats(1, 3, 1), floats(3, 1))
@@ -46,12 +48,10 @@ def sample(op, dtype=np.float32, rows=7, seed=0):
         case "ScatterAlong":
             return Call(op, x, below(3, (rows, 4, 5)), floats(rows, 4, 5), axis=1)
         case "Neighbours":
-            points, queries = (normal((rows, 3), working_type(dtype), random) for _ in range(2))
-            batch = np.sort(below(2))
-            return Call(op, points, batch, points.dtype.type(2), queries, batch.copy(), k=2)
+            batch = np.sort(below(2, len(cloud[0])))
+            return Call(op, cloud[0], batch, cloud.dtype.type(2), cloud[1], batch.copy(), k=2)
         case "FarthestPoints":
-            points = normal((rows, 3), working_type(dtype), random)
-            return Call(op, points, np.sort(below(2)), points.dtype.type(0.5))
+            return Call(op, cloud[0], np.sort(below(2, len(cloud[0]))), cloud.dtype.type(0.5))
         case "SearchSorted":
             return Call(op, np.sort(below(9)), below(9, (rows, 3)))
         case "SegmentSoftmax":

@@ -136,16 +136,32 @@ bool reduce_blocks(const Messages& messages, const Batch<float>& batch) {
   return true;
 }
 
+// A wide row takes several passes. With few rows in each, their pages and shared lines are still
+// at hand in the next.
+template <Code kCode, class Reducer>
+bool reduce_few_at_a_time(const Messages& messages, const Batch<float>& batch) {
+  constexpr int64_t kFewestRows = 24;
+  if (batch.columns.count <= 8 * V::kLanes) return reduce_blocks<kCode, Reducer>(messages, batch);
+  Batch<float> few = batch;
+  for (const int64_t end = batch.first + batch.count; few.first < end; few.first += few.count) {
+    const auto* start = &batch.block.start[few.first];
+    for (few.count = 1; few.first + few.count < end && start[few.count] - *start < kFewestRows;) ++few.count;
+    if (!batch.out) few.totals = batch.totals + (few.first - batch.first) * batch.stride;
+    if (!reduce_blocks<kCode, Reducer>(messages, few)) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 template <class Reducer>
 bool reduce_coded_runs(const Messages& messages, const Batch<float>& batch) {
   using enum Code;
   const Code code = messages.codes.code;
-  return (code == kUint8    ? reduce_blocks<kUint8, Reducer>
-          : code == kInt8   ? reduce_blocks<kInt8, Reducer>
-          : code == kNibble ? reduce_blocks<kNibble, Reducer>
-                            : reduce_blocks<kFloat16, Reducer>)(messages, batch);
+  return (code == kUint8    ? reduce_few_at_a_time<kUint8, Reducer>
+          : code == kInt8   ? reduce_few_at_a_time<kInt8, Reducer>
+          : code == kNibble ? reduce_few_at_a_time<kNibble, Reducer>
+                            : reduce_few_at_a_time<kFloat16, Reducer>)(messages, batch);
 }
 
 template bool reduce_coded_runs<Sum>(const Messages&, const Batch<float>&);
