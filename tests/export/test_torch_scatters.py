@@ -82,7 +82,9 @@ def test_scatters_by_elements(cpu):
 
     samples = [(base, torch.randint(len(base), src.shape), src) for base, _, src in row_samples()]
     graph = check_export(cpu, Function(forms), samples, [[0]] * 3).model.graph
-    assert {node.input[0] for node in graph.node if node.op_type == "Transpose"} <= {graph.input[1].name}
+    assert {node.input[0] for node in graph.node if node.op_type == "Transpose"} <= {
+        graph.input[1].name
+    }
 
 
 def test_an_example_index_that_happens_to_be_expanded_is_not_trusted(cpu):

@@ -49,6 +49,7 @@ def test_random_programs_equal_their_bodies(cpu, batch):
         draft.check(from_body)
 
 
+@pytest.mark.large
 @pytest.mark.parametrize("seed", range(2000, 2008))
 def test_large_random_programs_give_the_same_bits_on_any_threads(backend, seed):
     draft = RandomDraft(seed, rows=12_007)

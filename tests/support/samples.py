@@ -23,7 +23,9 @@ def sample(op, dtype=np.float32, rows=7, seed=0):
 
     x, dy, count = floats(rows, 3, 5), floats(rows, 3, 5), np.array(rows + 1)
     # On a grid, so that distances are exact. The references take points squared.
-    cloud = (np.random.default_rng(seed).integers(-24, 25, (2, min(rows, 700), 3)) / 16).astype(working_type(dtype))
+    cloud = (np.random.default_rng(seed).integers(-24, 25, (2, min(rows, 700), 3)) / 16).astype(
+        working_type(dtype)
+    )
     match op:
         case "Snake":
             return Call(op, x, floats(1, 3, 1), floats(3, 1))

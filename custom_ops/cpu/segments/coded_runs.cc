@@ -145,7 +145,8 @@ bool reduce_few_at_a_time(const Messages& messages, const Batch<float>& batch) {
   Batch<float> few = batch;
   for (const int64_t end = batch.first + batch.count; few.first < end; few.first += few.count) {
     const auto* start = &batch.block.start[few.first];
-    for (few.count = 1; few.first + few.count < end && start[few.count] - *start < kFewestRows;) ++few.count;
+    for (few.count = 1; few.first + few.count < end && start[few.count] - *start < kFewestRows;)
+      ++few.count;
     if (!batch.out) few.totals = batch.totals + (few.first - batch.first) * batch.stride;
     if (!reduce_blocks<kCode, Reducer>(messages, few)) return false;
   }
