@@ -12,6 +12,7 @@ import onnx_ir as ir
 from ort_ext.expansions.opset import all_nodes
 from ort_ext.rewrite.analysis.sizes import Size, divide, product
 from ort_ext.rewrite.analysis.terms import Term
+from ort_ext.rewrite.rules.views import is_sorted_constant
 from ort_ext.schema import DOMAIN, HINTS, SCHEMAS, parse_program
 
 CHECKED, SORTED = HINTS
@@ -39,9 +40,8 @@ def add_hints(terms: Iterable[Term], graph: ir.Graph) -> Hints:
         if term.ours and (node := term.value.producer()) and node.graph is graph
         if any(x.name == CHECKED for x in SCHEMAS[term.op].attributes)
     }
-    checks = {
-        node: set(filter(None, map(_to_check, _bounds(term)))) for node, term in takers.items()
-    }
+    bounds = {node: list(_bounds(term)) for node, term in takers.items()}
+    checks = {node: set(filter(None, map(_to_check, own))) for node, own in bounds.items()}
     # These wait in any case, to learn a size.
     waiting = {node for node, term in takers.items() if _sizes_its_output(term)}
     needed = {bound for own in checks.values() for bound in own}
@@ -54,7 +54,8 @@ def add_hints(terms: Iterable[Term], graph: ir.Graph) -> Hints:
         unchecked -= checks[best]
     found: Hints = {}
     for node, term in takers.items():
-        own = [CHECKED] * (node not in waiting and any(_bounds(term))) + [SORTED] * _is_sorted(term)
+        is_checked = node not in waiting and bool(bounds[node])
+        own = [CHECKED] * is_checked + [SORTED] * _is_sorted(term, bounds[node])
         for name in own:
             node.attributes[name] = ir.AttrInt64(name, 1)
         found |= {node.outputs[0].name: frozenset(own)} if own else {}
@@ -128,7 +129,7 @@ def _to_check(bound: Bound) -> Bound | None:
             ids = ids[0]
         else:
             break
-    if ids.op == "Range" and ids.shape == (limit,) and (ids[0].fill, ids[2].fill) == (0, 1):
+    if _counts_up(ids) and ids.shape == (limit,):
         return None
     is_constant = (array := ids.array) is not None and isinstance(limit, int)
     if is_constant and (not array.size or -limit * wraps <= array.min() <= array.max() < limit):  # type: ignore[union-attr, operator]
@@ -142,18 +143,14 @@ def _permutes(order: Term, vector: Term) -> bool:
     return is_whole and vector.shape == order["segment_ids"].shape
 
 
-def _is_sorted(term: Term) -> bool:
-    if term.op == "SortSegments" or (term.op == "RowProgram" and not term["count"]):
+def _counts_up(term: Term) -> bool:
+    return term.op == "Range" and (term[0].fill, term[2].fill) == (0, 1)
+
+
+def _is_sorted(term: Term, bounds: list[Bound]) -> bool:
+    if not bounds or term.op == "SortSegments" or (term.op == "RowProgram" and not term["count"]):
         return False
-    ids = next(_bounds(term), (term,))[0]
-    if (array := ids.array) is not None:
-        return bool(
-            (array.ravel()[:1] >= 0).all() and (array.ravel()[1:] >= array.ravel()[:-1]).all()
-        )
+    ids = bounds[0][0]
     counted = ids[0] if ids.op == "Div" and (ids[1].fill or 0) > 0 else ids
-    is_counting = counted.op == "Range" and (counted[0].fill, counted[2].fill) == (0, 1)
-    return (
-        is_counting
-        or ids.op == "RepeatIndices"
-        or (ids.op == "SortSegments" and not _is_order(ids))
-    )
+    is_made_sorted = ids.op == "RepeatIndices" or (ids.op == "SortSegments" and not _is_order(ids))
+    return is_sorted_constant(ids) or _counts_up(counted) or is_made_sorted

@@ -42,15 +42,11 @@ def largest(self: ir.Value) -> Any:
 @translates(aten.remainder.Scalar)
 def remainder(self: ir.Value, other: Any) -> Any:
     """The divisor may be a dynamic size."""
-    divisor = scalar(
-        other,
-        dtype := ir.DataType.FLOAT
-        if isinstance(other, float) and dtype_of(self).is_integer()
-        else dtype_of(self),
-    )
+    is_promoted = isinstance(other, float) and dtype_of(self).is_integer()
+    dtype = ir.DataType.FLOAT if is_promoted else dtype_of(self)
     x = op.Cast(self, to=dtype)
     x.dtype = dtype
-    return aten_remainder(x, divisor)
+    return aten_remainder(x, scalar(other, dtype))
 
 
 @translates(aten.sort.stable)

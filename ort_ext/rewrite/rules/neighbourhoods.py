@@ -14,11 +14,11 @@ from ort_ext.rewrite.analysis.layout import permutation
 from ort_ext.rewrite.analysis.sizes import product
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
-from ort_ext.rewrite.patterns import ANY, STORED, Pattern, among_inputs, op
+from ort_ext.rewrite.patterns import ANY, STORED, among_inputs, op
 from ort_ext.rewrite.programs.rows import float_type
 from ort_ext.rewrite.rule import rule
 from ort_ext.rewrite.rules.pointwise import has_channels_last
-from ort_ext.rewrite.rules.pooling import KINDS
+from ort_ext.rewrite.rules.pooling import KINDS, reduced
 
 TITLE = "Neighbours along an axis as edges"
 _MOST_STEPS = 64
@@ -26,11 +26,6 @@ _MOST_STEPS = 64
 _LOOKUP = op.Gather(...) | op.GatherND(...) | op.GatherElements(...)
 _RELATIVE = (_LOOKUP | op.Reshape(_LOOKUP, ANY)) - ANY
 _GROUPED = _RELATIVE | among_inputs("Concat", _RELATIVE)
-
-
-def _reduced(operand: Pattern) -> Pattern:
-    each: list[Pattern] = [getattr(op, op_type)(operand, ...) for op_type in KINDS]
-    return functools.reduce(Pattern.__or__, each)
 
 
 @rule(
@@ -42,7 +37,7 @@ def layer_over_neighbours(term: Term) -> Term | None:
     return term if term.rank > 2 else None
 
 
-@rule(TITLE, _reduced(op.Transpose(ANY)))
+@rule(TITLE, reduced(op.Transpose(ANY)))
 def reduce_before_transpose(editor: Editor, term: Term) -> Term | None:
     moved, axes = term["data"], term.reduced_axes()
     if (
@@ -62,7 +57,7 @@ def reduce_before_transpose(editor: Editor, term: Term) -> Term | None:
     )
 
 
-@rule(TITLE, _reduced(ANY))
+@rule(TITLE, reduced(ANY))
 def reduce_over_neighbours(editor: Editor, term: Term) -> Term | None:
     axes = term.reduced_axes() if term["data"].shape else []
     rows = _as_segments(editor, term.op, term["data"], axes[0]) if len(axes) == 1 else None

@@ -31,7 +31,15 @@ _ROWS = (
     | op.QuantizedBag(...)
 )
 _MESSAGES = _ROWS | _ROWS * ANY | op.Where(ANY, _ROWS, ANY) | op.Where(ANY, ANY, _ROWS)
-_POOLED = functools.reduce(Pattern.__or__, (getattr(op, x)(_MESSAGES, ...) for x in KINDS))
+
+
+def reduced(operand: Pattern) -> Pattern:
+    """`operand` under any of the reductions in `KINDS`."""
+    each: list[Pattern] = [getattr(op, op_type)(operand, ...) for op_type in KINDS]
+    return functools.reduce(Pattern.__or__, each)
+
+
+_POOLED = reduced(_MESSAGES)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,14 +6,12 @@ import functools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 
-import numpy as np
-
 from ort_ext.rewrite.analysis.sizes import Size, is_below, product, stretches_to
 from ort_ext.rewrite.analysis.terms import ABSENT, Term
 from ort_ext.rewrite.editor import Editor
 from ort_ext.rewrite.rule import Rule
 from ort_ext.rewrite.rules.reduction import REDUCTION, Reduction
-from ort_ext.rewrite.rules.views import gathered_rows, unstretched
+from ort_ext.rewrite.rules.views import gathered_rows, is_sorted_constant, unstretched
 from ort_ext.rewrite.targets import Target
 
 # A weight that is a product of more lookups than this is reordered as a whole.
@@ -66,7 +64,7 @@ def _can_sort(reduction: Reduction, target: Target) -> bool:
     # A Range counts up, and needs no sort.
     if ids.op in ("Range", "SortSegments") or ids.rank != 1:
         return False
-    if ids.array is not None and np.all(np.diff(ids.array, prepend=0) >= 0):
+    if is_sorted_constant(ids):
         return False
     if is_below(ids.dims[0], target.fewest_sorted_edges):
         return False

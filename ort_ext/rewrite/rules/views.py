@@ -54,6 +54,14 @@ def gathered_rows(editor: Editor, term: Term) -> tuple[Term, Term] | None:
     return None
 
 
+def is_sorted_constant(ids: Term) -> bool:
+    """Whether `ids` is a constant that starts at 0 or above and never falls."""
+    if (array := ids.array) is None:
+        return False
+    flat = array.ravel()
+    return bool(np.all(flat[:1] >= 0) and np.all(flat[1:] >= flat[:-1]))
+
+
 def unstretched(term: Term) -> Term:
     """What `term` was expanded from, if only its first axis may have been stretched from 1."""
     while (
